@@ -1,0 +1,34 @@
+from .caching import CacheEntry as CacheEntry
+from .caching import CacheKey as CacheKey
+from .caching import CacheLookup as CacheLookup
+from .caching import CacheLookupStatus as CacheLookupStatus
+from .caching import CachePrivacy as CachePrivacy
+from .config import CachePolicy as CachePolicy
+from .config import Settings as Settings
+from .domain import Candidate as Candidate
+from .domain import MetricValue as MetricValue
+from .domain import Secret as Secret
+from .domain import UsageRecord as UsageRecord
+from .domain import ValueStatus as ValueStatus
+from .errors import AdapterError as AdapterError
+from .errors import BudgetError as BudgetError
+from .errors import ConfigurationError as ConfigurationError
+from .errors import DatasetError as DatasetError
+from .errors import ErrorCode as ErrorCode
+from .errors import EvaluationError as EvaluationError
+from .errors import MissingOptionalDependencyError as MissingOptionalDependencyError
+from .errors import ResumeError as ResumeError
+from .errors import SearchSpaceError as SearchSpaceError
+from .errors import StoreError as StoreError
+from .errors import SyncInAsyncContextError as SyncInAsyncContextError
+from .errors import TunaRAGError as TunaRAGError
+from .records import AttemptRecord as AttemptRecord
+from .records import AttemptStatus as AttemptStatus
+from .records import PersistedUsageRecord as PersistedUsageRecord
+from .records import StudyEvent as StudyEvent
+from .records import StudyRecord as StudyRecord
+from .records import StudyStatus as StudyStatus
+from .records import TrialRecord as TrialRecord
+from .records import TrialStatus as TrialStatus
+
+__version__: str

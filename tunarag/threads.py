@@ -1,0 +1,129 @@
+"""Threads for users' blocking code, and event loops that use them."""
+
+import asyncio
+import contextvars
+import functools
+import inspect
+import os
+import queue
+import threading
+import weakref
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, ParamSpec, TypeVar
+
+from tunarag.errors import SyncInAsyncContextError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+MAX_THREADS = 1024
+_IDLE_SECONDS = 30.0
+
+
+class DaemonPool(ThreadPoolExecutor):
+    """A pool that grows with demand and never keeps the process alive.
+
+    The standard pool joins its threads at exit, so one hung pipeline call would hang the program. It is
+    still the base class, because asyncio takes nothing else as a loop's default executor.
+    """
+
+    def __init__(self, limit: int = MAX_THREADS) -> None:
+        super().__init__(limit)
+        self._limit = limit
+        self.reset()
+
+    def reset(self) -> None:
+        self._jobs: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = queue.SimpleQueue()
+        self._counting = threading.Lock()
+        self._alive = 0
+        self._unfinished = 0
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        future: Future[T] = Future()
+        with self._counting:
+            self._unfinished += 1
+            grow = self._alive < min(self._unfinished, self._limit)
+            self._alive += grow
+        self._jobs.put((future, functools.partial(fn, *args, **kwargs)))
+        if grow:
+            threading.Thread(target=self._serve, name="tunarag-worker", daemon=True).start()
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Idle threads end by themselves, and a hung one is not waited for."""
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                self._run(*self._jobs.get(timeout=_IDLE_SECONDS))
+            except queue.Empty:
+                with self._counting:
+                    if self._alive > self._unfinished:
+                        self._alive -= 1
+                        return
+
+    def _run(self, future: Future[Any], job: Callable[[], Any]) -> None:
+        report: Callable[[], None] | None = None
+        if future.set_running_or_notify_cancel():
+            try:
+                report = functools.partial(future.set_result, job())
+            except StopIteration as error:  # an asyncio future refuses this one, and would never finish
+                report = functools.partial(future.set_exception, RuntimeError(f"raised {error!r}"))
+            except BaseException as error:
+                report = functools.partial(future.set_exception, error)
+        with self._counting:
+            self._unfinished -= 1
+        if report:
+            report()
+
+
+POOL = DaemonPool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=POOL.reset)
+_owned_loops: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
+
+
+async def in_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Runs blocking code off the loop, with the caller's context variables."""
+    context = contextvars.copy_context()
+    return await asyncio.wrap_future(POOL.submit(context.run, function, *args, **kwargs))
+
+
+async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a user's function, sync or async, without blocking the loop."""
+    if inspect.iscoroutinefunction(function):
+        return await function(*args, **kwargs)
+    result = await in_thread(function, *args, **kwargs)
+    return await result if inspect.isawaitable(result) else result
+
+
+def own_running_loop() -> None:
+    """Sends the loop's blocking work to our pool. Only for a loop that TunaRAG itself started."""
+    loop = asyncio.get_running_loop()
+    loop.set_default_executor(POOL)
+    _owned_loops.add(loop)
+
+
+def owns_running_loop() -> bool:
+    return asyncio.get_running_loop() in _owned_loops
+
+
+def run(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """The sync form of an async method: runs it on a loop of our own."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        raise SyncInAsyncContextError
+
+    # The result travels outside the task, whose repr asyncio builds when it restores the SIGINT handler.
+    results: list[T] = []
+
+    async def main() -> None:
+        own_running_loop()
+        results.append(await start())
+
+    asyncio.run(main())
+    return results[0]
