@@ -1,0 +1,98 @@
+"""Who may write to a study or a request: a claim that heartbeats keep alive, with a fencing token."""
+
+import itertools
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+from sqlalchemy import ColumnElement, Connection, Table, bindparam, select, update
+
+from tunarag.errors import StoreError
+
+T = TypeVar("T")
+
+LEASE_SECONDS = 8.0
+BEAT_SECONDS = 1.0
+
+
+class LeaseLost(StoreError):
+    def __init__(self) -> None:
+        super().__init__("another process took this work over while this one stalled", stage="store")
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    table: Table
+    id: str
+    fence: int
+
+
+class Leases:
+    """The leases that this process holds. The writer thread renews them, so a busy loop loses none."""
+
+    def __init__(self, now: ColumnElement[float]) -> None:
+        self.now = now
+        self.expiry = now + LEASE_SECONDS
+        self.held: set[Lease] = set()
+        self._renewed_at = 0.0
+
+    def claim(self, connection: Connection, table: Table, row_id: str) -> Lease | None:
+        """None while another holder is still beating. Call `hold` once the claim is committed."""
+        fence = connection.scalar(
+            update(table)
+            .where(table.c.id == row_id, table.c.lease_expires_at <= self.now)
+            .values(fence=table.c.fence + 1, lease_expires_at=self.expiry)
+            .returning(table.c.fence)
+        )
+        return None if fence is None else Lease(table, row_id, fence)
+
+    def hold(self, lease: Lease) -> None:
+        self.held.add(lease)
+
+    def drop(self, lease: Lease) -> None:
+        """Stops the heartbeat."""
+        self.held.discard(lease)
+
+    def release(self, connection: Connection, lease: Lease) -> None:
+        """Frees the row at once."""
+        self.drop(lease)
+        self._expire(connection, lease.table, [lease], 0.0)
+
+    def renew_if_due(self, connection: Connection) -> None:
+        if time.monotonic() - self._renewed_at >= BEAT_SECONDS:
+            for table, leases in _by_table(self.held.copy()):
+                self._expire(connection, table, leases, self.expiry)
+            self._renewed_at = time.monotonic()
+
+    def _expire(
+        self, connection: Connection, table: Table, leases: list[Lease], at: float | ColumnElement[float]
+    ) -> None:
+        connection.execute(
+            update(table)
+            .where(table.c.id == bindparam("row"), table.c.fence == bindparam("token"))
+            .values(lease_expires_at=at),
+            [{"row": lease.id, "token": lease.fence} for lease in leases],
+        )
+
+
+def lost(connection: Connection, leases: Iterable[Lease]) -> set[Lease]:
+    """Those that another claim has overtaken. Writers take turns, so this holds until the commit."""
+    gone = set(leases)
+    for table, held in _by_table(gone):
+        for ids in chunks(lease.id for lease in held):
+            rows = connection.execute(select(table.c.id, table.c.fence).where(table.c.id.in_(ids)))
+            gone -= {Lease(table, *row) for row in rows}
+    return gone
+
+
+def chunks(values: Iterable[T], size: int = 5000) -> Iterator[list[T]]:
+    """Lists that are short enough for one IN clause."""
+    remaining = iter(values)
+    while chunk := list(itertools.islice(remaining, size)):
+        yield chunk
+
+
+def _by_table(leases: set[Lease]) -> list[tuple[Table, list[Lease]]]:
+    tables = {lease.table for lease in leases}
+    return [(table, [lease for lease in leases if lease.table is table]) for table in tables]
