@@ -32,3 +32,14 @@ from .records import TrialRecord as TrialRecord
 from .records import TrialStatus as TrialStatus
 
 __version__: str
+from .datasets.dataset import EvaluationDataset as EvaluationDataset
+from .datasets.dataset import InMemoryDataset as InMemoryDataset
+from .datasets.dataset import SplitRatios as SplitRatios
+from .datasets.example import DatasetSplit as DatasetSplit
+from .datasets.example import EvaluationExample as EvaluationExample
+from .evaluation.evaluator import MetricEvaluator as MetricEvaluator
+from .evaluation.evaluator import MetricScorer as MetricScorer
+from .evaluation.objective import Objective as Objective
+from .evaluation.objective import ObjectiveDirection as ObjectiveDirection
+from .evaluation.objective import ObjectiveResult as ObjectiveResult
+from .evaluation.objective import ObjectiveTerm as ObjectiveTerm
