@@ -5,6 +5,11 @@ from .caching import CacheLookupStatus as CacheLookupStatus
 from .caching import CachePrivacy as CachePrivacy
 from .config import CachePolicy as CachePolicy
 from .config import Settings as Settings
+from .datasets.dataset import EvaluationDataset as EvaluationDataset
+from .datasets.dataset import InMemoryDataset as InMemoryDataset
+from .datasets.dataset import SplitRatios as SplitRatios
+from .datasets.example import DatasetSplit as DatasetSplit
+from .datasets.example import EvaluationExample as EvaluationExample
 from .domain import Candidate as Candidate
 from .domain import MetricValue as MetricValue
 from .domain import Secret as Secret
@@ -22,6 +27,12 @@ from .errors import SearchSpaceError as SearchSpaceError
 from .errors import StoreError as StoreError
 from .errors import SyncInAsyncContextError as SyncInAsyncContextError
 from .errors import TunaRAGError as TunaRAGError
+from .evaluation.evaluator import MetricEvaluator as MetricEvaluator
+from .evaluation.evaluator import MetricScorer as MetricScorer
+from .evaluation.objective import Objective as Objective
+from .evaluation.objective import ObjectiveDirection as ObjectiveDirection
+from .evaluation.objective import ObjectiveResult as ObjectiveResult
+from .evaluation.objective import ObjectiveTerm as ObjectiveTerm
 from .records import AttemptRecord as AttemptRecord
 from .records import AttemptStatus as AttemptStatus
 from .records import PersistedUsageRecord as PersistedUsageRecord
@@ -30,16 +41,15 @@ from .records import StudyRecord as StudyRecord
 from .records import StudyStatus as StudyStatus
 from .records import TrialRecord as TrialRecord
 from .records import TrialStatus as TrialStatus
+from .search.constraints import Constraint as Constraint
+from .search.constraints import Forbid as Forbid
+from .search.constraints import Param as Param
+from .search.constraints import When as When
+from .search.parameters import Categorical as Categorical
+from .search.parameters import FloatRange as FloatRange
+from .search.parameters import IntegerRange as IntegerRange
+from .search.space import SearchSpace as SearchSpace
+from .search.sweeps import GridSearch as GridSearch
+from .search.sweeps import RandomSearch as RandomSearch
 
 __version__: str
-from .datasets.dataset import EvaluationDataset as EvaluationDataset
-from .datasets.dataset import InMemoryDataset as InMemoryDataset
-from .datasets.dataset import SplitRatios as SplitRatios
-from .datasets.example import DatasetSplit as DatasetSplit
-from .datasets.example import EvaluationExample as EvaluationExample
-from .evaluation.evaluator import MetricEvaluator as MetricEvaluator
-from .evaluation.evaluator import MetricScorer as MetricScorer
-from .evaluation.objective import Objective as Objective
-from .evaluation.objective import ObjectiveDirection as ObjectiveDirection
-from .evaluation.objective import ObjectiveResult as ObjectiveResult
-from .evaluation.objective import ObjectiveTerm as ObjectiveTerm

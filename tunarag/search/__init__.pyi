@@ -1,0 +1,11 @@
+from .constraints import Constraint as Constraint
+from .constraints import Forbid as Forbid
+from .constraints import Param as Param
+from .constraints import When as When
+from .parameters import Categorical as Categorical
+from .parameters import FloatRange as FloatRange
+from .parameters import IntegerRange as IntegerRange
+from .parameters import Parameter as Parameter
+from .space import SearchSpace as SearchSpace
+from .sweeps import GridSearch as GridSearch
+from .sweeps import RandomSearch as RandomSearch
