@@ -1,0 +1,108 @@
+"""The statements behind `Changes`. Each takes every row of its kind in a transaction."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from sqlalchemy import Connection, Table, bindparam, func, insert, select, update
+
+from tunarag.storage import tables
+from tunarag.storage.leases import chunks
+from tunarag.storage.tables import events, examples, samples, spend
+
+Row = dict[str, Any]
+
+
+def _inserting(statement: Any) -> Callable[[Connection, list[Row]], None]:
+    def step(connection: Connection, rows: list[Row]) -> None:
+        connection.execute(statement, rows)
+
+    return step
+
+
+def _updating(table: Table) -> Callable[[Connection, list[Row]], None]:
+    """A row names its target under "row". Later changes to a target win."""
+    statement = update(table).where(table.c.id == bindparam("row"))
+
+    def step(connection: Connection, rows: list[Row]) -> None:
+        merged: dict[str, Row] = defaultdict(dict)
+        for row in rows:
+            merged[row["row"]].update(row)
+        alike: dict[frozenset[str], list[Row]] = defaultdict(list)
+        for row in merged.values():
+            alike[frozenset(row)].append(row)
+        for group in alike.values():
+            connection.execute(statement, group)
+
+    return step
+
+
+_earlier = samples.alias("earlier")
+_IDENTITY = {name: bindparam(name) for name in ("trial_id", "example_id", "example_key")}
+_next_repeat = select(func.coalesce(func.max(_earlier.c.repeat) + 1, 0)).where(
+    *(_earlier.c[name] == value for name, value in _IDENTITY.items())
+)
+_known_examples = select(examples.c.key).where(examples.c.key.in_(bindparam("keys", expanding=True)))
+_last_event = select(func.max(events.c.sequence)).where(events.c.study_id == bindparam("study_id"))
+_insert_events = insert(events)
+
+insert_trials = _inserting(insert(tables.trials))
+insert_attempts = _inserting(insert(tables.attempts))
+insert_samples = _inserting(insert(samples).values(repeat=_next_repeat.scalar_subquery(), **_IDENTITY))
+insert_outputs = _inserting(insert(tables.outputs))
+insert_scores = _inserting(insert(tables.scores).inline())
+insert_usage = _inserting(insert(tables.usage).inline())
+insert_metrics = _inserting(insert(tables.metrics))
+update_samples = _updating(samples)
+update_attempts = _updating(tables.attempts)
+update_trials = _updating(tables.trials)
+update_studies = _updating(tables.studies)
+
+
+def insert_examples(connection: Connection, rows: list[Row]) -> None:
+    wanted = {row["example"].key: row["example"] for row in rows}
+    for keys in chunks(list(wanted)):
+        for key in connection.scalars(_known_examples, {"keys": keys}):
+            del wanted[key]
+    if wanted:
+        new = [{"key": key, "content": example.content()} for key, example in wanted.items()]
+        connection.execute(insert(examples), new)
+
+
+def add_spend(connection: Connection, rows: list[Row]) -> None:
+    for account in {row["account"] for row in rows}:
+        cost = math.fsum(row["cost"] for row in rows if row["account"] == account)
+        added = update(spend).where(spend.c.account == account).values(cost=spend.c.cost + cost)
+        if not connection.execute(added).rowcount:
+            connection.execute(insert(spend).values(account=account, cost=cost))
+
+
+def last_event(connection: Connection, study_id: str) -> int:
+    last = connection.scalar(_last_event, {"study_id": study_id})
+    return -1 if last is None else int(last)
+
+
+def append_events(connection: Connection, rows: list[Row]) -> None:
+    last = {study_id: last_event(connection, study_id) for study_id in {row["study_id"] for row in rows}}
+    for row in rows:
+        last[row["study_id"]] = row["sequence"] = last[row["study_id"]] + 1
+    connection.execute(_insert_events, rows)
+
+
+IN_ORDER = (
+    insert_trials,
+    insert_attempts,
+    insert_examples,
+    insert_samples,
+    insert_outputs,
+    insert_scores,
+    update_samples,
+    insert_usage,
+    add_spend,
+    insert_metrics,
+    update_attempts,
+    update_trials,
+    update_studies,
+    append_events,
+)
