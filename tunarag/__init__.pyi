@@ -53,3 +53,6 @@ from .search.sweeps import GridSearch as GridSearch
 from .search.sweeps import RandomSearch as RandomSearch
 
 __version__: str
+from .search.adaptive import AdaptiveSearch as AdaptiveSearch
+from .storage.cache import SQLiteCache as SQLiteCache
+from .storage.store import SQLiteStore as SQLiteStore
