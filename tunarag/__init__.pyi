@@ -33,6 +33,10 @@ from .evaluation.objective import Objective as Objective
 from .evaluation.objective import ObjectiveDirection as ObjectiveDirection
 from .evaluation.objective import ObjectiveResult as ObjectiveResult
 from .evaluation.objective import ObjectiveTerm as ObjectiveTerm
+from .integrations.google_adk import GoogleADKAdapter as GoogleADKAdapter
+from .integrations.runnables import LangChainAdapter as LangChainAdapter
+from .integrations.runnables import LangGraphAdapter as LangGraphAdapter
+from .pricing import Price as Price
 from .records import AttemptRecord as AttemptRecord
 from .records import AttemptStatus as AttemptStatus
 from .records import PersistedUsageRecord as PersistedUsageRecord
@@ -41,6 +45,7 @@ from .records import StudyRecord as StudyRecord
 from .records import StudyStatus as StudyStatus
 from .records import TrialRecord as TrialRecord
 from .records import TrialStatus as TrialStatus
+from .retry import RetryPolicy as RetryPolicy
 from .search.constraints import Constraint as Constraint
 from .search.constraints import Forbid as Forbid
 from .search.constraints import Param as Param

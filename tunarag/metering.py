@@ -1,6 +1,7 @@
 """Collects what the code inside a `with` block spends on models."""
 
 import asyncio
+import importlib
 import math
 import sys
 import threading
@@ -47,7 +48,7 @@ class Meter:
 
     def __enter__(self) -> Self:
         self._token = _current.set(self)
-        self._stop_listening = _langchain_listener()(self) if "langchain_core" in sys.modules else None
+        self._stop_listening = langchain_usage().listen(self) if "langchain_core" in sys.modules else None
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -153,10 +154,9 @@ def current_meter() -> Meter | None:
 
 
 @cache
-def _langchain_listener() -> Callable[[Meter], Callable[[], None]]:
-    from tunarag.integrations.langchain_usage import listen
-
-    return listen
+def langchain_usage() -> Any:
+    """The module that hooks into LangChain. It is slow to import, so adapters ask for it ahead of time."""
+    return importlib.import_module("tunarag.integrations.langchain_usage")
 
 
 def _is_spending(record: UsageRecord) -> bool:

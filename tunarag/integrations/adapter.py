@@ -1,12 +1,16 @@
 """What the adapters of all frameworks share."""
 
+import importlib
 import inspect
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
+from tunarag.datasets.keyed import keyed
 from tunarag.domain import Candidate, UsageRecord
-from tunarag.metering import Meter, current_meter
+from tunarag.errors import MissingOptionalDependencyError
+from tunarag.metering import Meter, current_meter, langchain_usage
 from tunarag.pricing import Price, checked_prices
 from tunarag.threads import in_thread
 
@@ -17,6 +21,8 @@ class Adapter(ABC):
     framework: ClassVar[str]
     _pipeline_noun: ClassVar[str]
     _calls_noun: ClassVar[str]
+    _extra: ClassVar[str]
+    _pipeline_class: ClassVar[str]
 
     def __init__(
         self,
@@ -43,8 +49,9 @@ class Adapter(ABC):
         self._pipeline = pipeline
         self._factory = factory
         self._mappers = {name: mapper for name, mapper in mappers.items() if mapper is not None}
-        self._require_framework()
-        self._fixed = None if pipeline is None else self._prepare(pipeline)
+        self._required_class()
+        langchain_usage()  # an ADK tool, too, may import and call LangChain in the middle of a sample
+        self._fixed = None if pipeline is None else self._checked(pipeline)
 
     @property
     def has_factory(self) -> bool:
@@ -52,7 +59,7 @@ class Adapter(ABC):
 
     def build(self, candidate: Candidate) -> Any:
         """What `invoke` takes as `pipeline`. With a factory this blocks, and the result is worth keeping."""
-        return self._fixed if self._factory is None else self._prepare(self._factory(candidate))
+        return self._fixed if self._factory is None else self._checked(self._factory(candidate))
 
     async def invoke(self, pipeline: Any, candidate: Candidate, example: Any) -> Any:
         """The pipeline's output. Its usage goes to the current meter, also when it raises."""
@@ -95,16 +102,49 @@ class Adapter(ABC):
     def _default_output(self, result: Any) -> Any:
         return result
 
-    @abstractmethod
-    def _require_framework(self) -> None: ...
+    def _required_class(self) -> Any:
+        module, _, name = self._pipeline_class.rpartition(".")
+        try:
+            return getattr(importlib.import_module(module), name)
+        except ImportError as error:
+            raise MissingOptionalDependencyError(type(self).__name__, self._extra) from error
+
+    def _checked(self, pipeline: Any) -> Any:
+        required = self._required_class()
+        if not isinstance(pipeline, required):
+            hint = "; call its compile()" if hasattr(pipeline, "compile") else ""
+            raise TypeError(
+                f"{type(self).__name__} requires a real {required.__name__}, "
+                f"not a {type(pipeline).__name__}{hint}"
+            )
+        return self._prepare(pipeline)
 
     @abstractmethod
     def _prepare(self, pipeline: Any) -> Any:
-        """Checks the user's pipeline and makes it ready for `_call`."""
+        """Makes the user's pipeline ready for `_call`."""
 
     @abstractmethod
     async def _call(self, pipeline: Any, candidate: Candidate, example: Any, meter: Meter) -> Any:
         """The framework's own result, which the mappers get."""
+
+
+class Stopwatch:
+    """Adds the time of a `with` block to a meter, however the block ends."""
+
+    def __init__(self, meter: Meter, component: str) -> None:
+        self._meter = meter
+        self._component = component
+
+    def __enter__(self) -> None:
+        self._started = time.perf_counter()
+
+    def __exit__(self, *error: object) -> None:
+        self._meter.add(UsageRecord(self._component, latency_seconds=time.perf_counter() - self._started))
+
+
+def content_key(example: Any) -> dict[str, str]:
+    """The input identity of an example that the pipeline, or a mapper, sees whole."""
+    return {"example": keyed(example, 0).key}
 
 
 def _usage_records(returned: Any) -> list[UsageRecord]:
