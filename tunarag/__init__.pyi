@@ -58,6 +58,7 @@ from .search.sweeps import GridSearch as GridSearch
 from .search.sweeps import RandomSearch as RandomSearch
 
 __version__: str
+from .datasets.columns import DatasetFieldMap as DatasetFieldMap
 from .search.adaptive import AdaptiveSearch as AdaptiveSearch
 from .storage.cache import SQLiteCache as SQLiteCache
 from .storage.store import SQLiteStore as SQLiteStore

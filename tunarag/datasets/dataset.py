@@ -2,13 +2,19 @@
 
 import copy
 import math
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 from tunarag.checks import is_integer, is_number
+from tunarag.datasets.columns import DatasetFieldMap, Naming
+from tunarag.datasets.delimited import delimited_records
 from tunarag.datasets.example import DatasetSplit, EvaluationExample
+from tunarag.datasets.files import StrPath, read_text
 from tunarag.datasets.hashing import dataset_version, plain_hash
+from tunarag.datasets.json_files import json_records, json_values
+from tunarag.datasets.records import Source, read_examples
 from tunarag.errors import DatasetError
 
 T = TypeVar("T")
@@ -77,6 +83,70 @@ class EvaluationDataset:
                 raise ValueError(f"dataset example ids must be unique, but {first} and {position} share one")
         object.__setattr__(self, "examples", examples)
         object.__setattr__(self, "version", dataset_version(examples))
+
+    @classmethod
+    def from_records(
+        cls,
+        records: Iterable[Mapping[str, Any]],
+        *,
+        field_map: DatasetFieldMap | None = None,
+        source: str = "records",
+    ) -> Self:
+        return cls(read_examples(enumerate(records, 1), Source(source, "record"), Naming(field_map)))
+
+    @classmethod
+    def from_file(
+        cls, path: StrPath, *, field_map: DatasetFieldMap | None = None, encoding: str | None = None
+    ) -> Self:
+        """Reads CSV, TSV, JSON, JSON Lines or Excel, as the file's extension says."""
+        match Path(path).suffix.lower():
+            case ".csv" | ".tsv" | ".tab" | ".txt":
+                return cls.from_csv(path, field_map=field_map, encoding=encoding)
+            case ".json":
+                return cls.from_json(path, field_map=field_map, encoding=encoding)
+            case ".jsonl" | ".ndjson":
+                return cls.from_jsonl(path, field_map=field_map, encoding=encoding)
+            case ".xlsx" | ".xlsm":
+                return cls.from_excel(path, field_map=field_map)
+        raise Source(str(path)).error("unknown kind of file; save it as .csv, .tsv, .json, .jsonl or .xlsx")
+
+    @classmethod
+    def from_csv(
+        cls,
+        path: StrPath,
+        *,
+        field_map: DatasetFieldMap | None = None,
+        encoding: str | None = None,
+        delimiter: str | None = None,
+    ) -> Self:
+        """Without a `delimiter`, the header shows whether it is a comma, semicolon, tab or bar."""
+        source, naming = Source(str(path)), Naming(field_map)
+        records = delimited_records(read_text(path, encoding), source, naming, delimiter)
+        return cls(read_examples(records, source, naming))
+
+    @classmethod
+    def from_json(
+        cls, path: StrPath, *, field_map: DatasetFieldMap | None = None, encoding: str | None = None
+    ) -> Self:
+        source, naming = Source(str(path)), Naming(field_map)
+        return cls(read_examples(json_records(read_text(path, encoding), source, naming), source, naming))
+
+    @classmethod
+    def from_jsonl(
+        cls, path: StrPath, *, field_map: DatasetFieldMap | None = None, encoding: str | None = None
+    ) -> Self:
+        source = Source(str(path))
+        return cls(read_examples(json_values(read_text(path, encoding), source), source, Naming(field_map)))
+
+    @classmethod
+    def from_excel(
+        cls, path: StrPath, *, field_map: DatasetFieldMap | None = None, sheet: str | None = None
+    ) -> Self:
+        """Without a `sheet`, reads the one visible sheet that has a question column."""
+        from tunarag.datasets.excel import sheet_records  # openpyxl is slow to import
+
+        naming = Naming(field_map)
+        return cls(read_examples(*sheet_records(path, naming, sheet), naming))
 
     def with_splits(
         self, *, seed: int = 0, ratios: SplitRatios | None = None, group_metadata_key: str | None = None

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tunarag.datasets.example import EvaluationExample
@@ -15,9 +15,9 @@ def plain_hash(data: Any, namespace: str) -> str:
     return hashlib.sha256(f"{namespace}\0{_encode(data)}".encode()).hexdigest()
 
 
-def derived_id(example: EvaluationExample) -> str:
-    """The id of an example that was given none."""
-    content = example.semantic_data()
+def derived_id(example: EvaluationExample, metadata: Mapping[str, Any]) -> str:
+    """The id of an example that was given none, from its fields and this part of its metadata."""
+    content = example.semantic_data() | {"metadata": metadata}
     del content["id"]
     return plain_hash(content, "tunarag:example-id:v1")
 

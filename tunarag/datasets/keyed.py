@@ -74,7 +74,7 @@ def _unsplit(example: EvaluationExample) -> dict[str, Any]:
 
 def _key(example: Any) -> str:
     try:
-        # Only data that JSON gives back unchanged: otherwise (1,) and [1], or {1: x} and {"1": x}, would collide.
+        # Only data that JSON gives back unchanged, or else (1,) and [1] would share a key.
         if json.loads(json.dumps(example, allow_nan=False)) == example:
             return content_hash(example, namespace=_NAMESPACE)
     except (TypeError, ValueError):
