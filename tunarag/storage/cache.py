@@ -77,7 +77,9 @@ class SQLiteCache:
         return self._delete(expired | quarantined if include_quarantined else expired & ~quarantined)
 
     def _delete(self, where: ColumnElement[bool]) -> int:
-        return self._database.write(lambda connection: connection.execute(delete(entries).where(where)).rowcount)
+        return self._database.write(
+            lambda connection: connection.execute(delete(entries).where(where)).rowcount
+        )
 
     def _entry(self, key: CacheKey, payload: bytes, privacy: CachePrivacy, ttl: float | None) -> CacheEntry:
         if not isinstance(payload, bytes):
@@ -85,7 +87,9 @@ class SQLiteCache:
         if ttl is not None:
             require_positive("ttl_seconds", ttl)
         now = self._clock()
-        return CacheEntry(key, _checksum(payload), CachePrivacy(privacy), now, None if ttl is None else now + ttl)
+        return CacheEntry(
+            key, _checksum(payload), CachePrivacy(privacy), now, None if ttl is None else now + ttl
+        )
 
     def _verify(self, key: CacheKey, row: AnyRow | None) -> CacheLookup:
         if row is None:
@@ -100,7 +104,9 @@ class SQLiteCache:
         else:
             payload = row.payload
         privacy = CachePrivacy(row.privacy)
-        return CacheLookup(key, status, payload, row.checksum, privacy, row.created_at, row.expires_at, reason)
+        return CacheLookup(
+            key, status, payload, row.checksum, privacy, row.created_at, row.expires_at, reason
+        )
 
 
 def _checksum(payload: bytes) -> str:

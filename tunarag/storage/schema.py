@@ -35,7 +35,9 @@ def migrate(connection: Connection) -> None:
     from alembic import command, config  # slow to import, and rarely needed
 
     settings = config.Config(attributes={"connection": connection})
-    settings.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+    settings.set_main_option(
+        "script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%")
+    )
     command.upgrade(settings, "head")
 
 

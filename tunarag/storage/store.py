@@ -110,7 +110,9 @@ class SQLiteStore:
     def list_trials(self, study_id: str) -> list[TrialRecord]:
         return [trial_record(row) for row in self.database.read(lambda c: queries.trial_rows(c, study_id))]
 
-    def transition_trial(self, trial_id: str, status: TrialStatus, *, error: str | None = None) -> TrialRecord:
+    def transition_trial(
+        self, trial_id: str, status: TrialStatus, *, error: str | None = None
+    ) -> TrialRecord:
         def move(connection: Connection) -> TrialRecord:
             trial = row_of(connection, trials, trial_id)
             _check_move("trial", _TRIAL_MOVES, TrialStatus(trial.status), status)
@@ -122,7 +124,9 @@ class SQLiteStore:
 
         return self.database.write(move)
 
-    def start_attempt(self, trial_id: str, *, lease_seconds: float, now: float | None = None) -> AttemptRecord:
+    def start_attempt(
+        self, trial_id: str, *, lease_seconds: float, now: float | None = None
+    ) -> AttemptRecord:
         require_positive("lease_seconds", lease_seconds)
         at = self._time(now)
 

@@ -92,7 +92,9 @@ def next_sequence(connection: Connection, study_id: str) -> int:
     return 0 if last is None else int(last) + 1
 
 
-def ensure_trial(connection: Connection, study_id: str, candidate: Candidate, *, searched: bool = True) -> str:
+def ensure_trial(
+    connection: Connection, study_id: str, candidate: Candidate, *, searched: bool = True
+) -> str:
     """The candidate's trial, for a driver that keeps none in memory. A new one is running, with no end."""
     trial_id = find_trial(connection, study_id, candidate_key(candidate))
     if trial_id is None:
