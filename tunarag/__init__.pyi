@@ -33,7 +33,9 @@ from .evaluation.objective import Objective as Objective
 from .evaluation.objective import ObjectiveDirection as ObjectiveDirection
 from .evaluation.objective import ObjectiveResult as ObjectiveResult
 from .evaluation.objective import ObjectiveTerm as ObjectiveTerm
+from .integrations.chat_search import ChatModelSearchProvider as ChatModelSearchProvider
 from .integrations.google_adk import GoogleADKAdapter as GoogleADKAdapter
+from .integrations.optuna import OptunaSearch as OptunaSearch
 from .integrations.runnables import LangChainAdapter as LangChainAdapter
 from .integrations.runnables import LangGraphAdapter as LangGraphAdapter
 from .pricing import Price as Price
@@ -50,6 +52,10 @@ from .search.constraints import Constraint as Constraint
 from .search.constraints import Forbid as Forbid
 from .search.constraints import Param as Param
 from .search.constraints import When as When
+from .search.llm import LLMSearch as LLMSearch
+from .search.llm import LLMSearchProvider as LLMSearchProvider
+from .search.llm import LLMSuggestionRequest as LLMSuggestionRequest
+from .search.llm import SearchObservation as SearchObservation
 from .search.parameters import Categorical as Categorical
 from .search.parameters import FloatRange as FloatRange
 from .search.parameters import IntegerRange as IntegerRange

@@ -1,4 +1,7 @@
+from .chat_search import ChatModelSearchProvider as ChatModelSearchProvider
 from .google_adk import GoogleADKAdapter as GoogleADKAdapter
+from .mlflow import MLflowCallback as MLflowCallback
+from .optuna import OptunaSearch as OptunaSearch
 from .runnables import LangChainAdapter as LangChainAdapter
 from .runnables import LangGraphAdapter as LangGraphAdapter
 from .runnables import RunnableConfigMapper as RunnableConfigMapper

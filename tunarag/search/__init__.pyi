@@ -2,6 +2,10 @@ from .constraints import Constraint as Constraint
 from .constraints import Forbid as Forbid
 from .constraints import Param as Param
 from .constraints import When as When
+from .llm import LLMSearch as LLMSearch
+from .llm import LLMSearchProvider as LLMSearchProvider
+from .llm import LLMSuggestionRequest as LLMSuggestionRequest
+from .llm import SearchObservation as SearchObservation
 from .parameters import Categorical as Categorical
 from .parameters import FloatRange as FloatRange
 from .parameters import IntegerRange as IntegerRange
