@@ -65,6 +65,12 @@ from .search.sweeps import RandomSearch as RandomSearch
 
 __version__: str
 from .datasets.columns import DatasetFieldMap as DatasetFieldMap
+from .evaluation.kwargs import EvaluationKwarg as EvaluationKwarg
+from .policies import ChanceConstraint as ChanceConstraint
+from .policies import Convergence as Convergence
+from .policies import Exploration as Exploration
+from .policies import PromotionPolicy as PromotionPolicy
 from .search.adaptive import AdaptiveSearch as AdaptiveSearch
 from .storage.cache import SQLiteCache as SQLiteCache
 from .storage.store import SQLiteStore as SQLiteStore
+from .tunable import Tunable as Tunable
