@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import settings
 
+pytest_plugins = ["tests.support.postgres"]
+
 # Set before any dependency is imported, and inherited by every process that a test starts.
 os.environ.update(
     RAGAS_DO_NOT_TRACK="true",
