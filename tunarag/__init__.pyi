@@ -65,7 +65,27 @@ from .search.sweeps import RandomSearch as RandomSearch
 
 __version__: str
 from .datasets.columns import DatasetFieldMap as DatasetFieldMap
+from .datasets.synthetic import SourceDocument as SourceDocument
+from .datasets.synthetic import SourceSpan as SourceSpan
+from .datasets.synthetic import SyntheticDatasetBuilder as SyntheticDatasetBuilder
+from .datasets.synthetic import SyntheticDatasetResult as SyntheticDatasetResult
+from .datasets.synthetic import SyntheticGenerationRequest as SyntheticGenerationRequest
+from .datasets.synthetic import SyntheticGenerationResponse as SyntheticGenerationResponse
+from .datasets.synthetic import SyntheticQA as SyntheticQA
+from .datasets.synthetic import SyntheticQAProvider as SyntheticQAProvider
+from .evaluation.answers import Contains as Contains
+from .evaluation.answers import ExactMatch as ExactMatch
+from .evaluation.answers import TokenF1 as TokenF1
 from .evaluation.kwargs import EvaluationKwarg as EvaluationKwarg
+from .evaluation.ranking import MRR as MRR
+from .evaluation.ranking import NDCG as NDCG
+from .evaluation.ranking import HitRate as HitRate
+from .evaluation.ranking import Precision as Precision
+from .evaluation.ranking import Recall as Recall
+from .integrations.chat_questions import ChatQAProvider as ChatQAProvider
+from .integrations.ragas import RagasEvaluator as RagasEvaluator
+from .integrations.ragas import RagasSampleMapper as RagasSampleMapper
+from .integrations.rubric import RubricJudge as RubricJudge
 from .policies import ChanceConstraint as ChanceConstraint
 from .policies import Convergence as Convergence
 from .policies import Exploration as Exploration

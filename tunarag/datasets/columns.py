@@ -98,8 +98,8 @@ class Naming:
                 found = [column for column, name in free.items() if name in rank]
                 if len(found) > 1:
                     raise ValueError(
-                        f"the columns {found[0].strip()!r} and {found[1].strip()!r} could both be the {field}; "
-                        f"rename one, or pass field_map=DatasetFieldMap({field}={found[0].strip()!r})"
+                        f"the columns {found[0]!r} and {found[1]!r} could both be the {field}; "
+                        f"rename one, or pass field_map=DatasetFieldMap({field}={found[0]!r})"
                     )
                 if found:
                     chosen[field] = found[0]
