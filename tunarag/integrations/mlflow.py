@@ -102,7 +102,7 @@ class MLflowCallback:
         metrics = self._store.list_metrics(trial_id)
         prefix = f"trial.{trial.sequence}"
         self._client.set_tag(run, f"{prefix}.status", trial.status.value)
-        for name, value in json.loads(trial.candidate_json)["parameters"].items():
+        for name, value in json.loads(trial.candidate_json).items():
             self._client.log_param(run, _key(f"{prefix}.candidate.{name}"), _text(value))
         for metric in metrics:
             if metric.available and metric.value is not None:

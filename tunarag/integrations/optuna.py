@@ -166,18 +166,16 @@ def _axis(parameter: Parameter) -> _Axis | None:
     """None for a parameter of the user's own with no levels: that one is drawn at random."""
     from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
-    levels = levels_of(parameter)
     if isinstance(parameter, IntegerRange | FloatRange):
-        if parameter.log and parameter.step:  # Optuna has no such distribution
+        # Optuna has no stepped log range, and its float steps round differently from ours.
+        if parameter.step and (parameter.log or isinstance(parameter, FloatRange)):
             return _Axis(FloatDistribution(0, 1), parameter.to_unit, parameter.from_unit)
         if isinstance(parameter, IntegerRange):
-            top = parameter.from_unit(1)
-            return _Axis(
-                IntDistribution(parameter.minimum, top, parameter.log, parameter.step or 1), int, int
-            )
-        top_level = levels[-1] if levels else parameter.maximum
-        distribution = FloatDistribution(parameter.minimum, top_level, parameter.log, parameter.step)
-        return _Axis(distribution, float, parameter.canonical)
+            step = parameter.step or 1
+            top = parameter.maximum - (parameter.maximum - parameter.minimum) % step
+            return _Axis(IntDistribution(parameter.minimum, top, parameter.log, step), int, int)
+        return _Axis(FloatDistribution(parameter.minimum, parameter.maximum, parameter.log), float, float)
+    levels = levels_of(parameter)
     if levels is None:
         return None
     # Optuna takes only plain values, so it gets each choice's position.
