@@ -44,6 +44,7 @@ class Meter:
         self._calls: list[ModelCall] = []
         self._added: list[UsageRecord] = []
         self._stated: Sequence[UsageRecord] = ()
+        self._blocked = False
         self._on_late: Callable[[UsageRecord], None] | None = None
 
     def __enter__(self) -> Self:
@@ -62,7 +63,7 @@ class Meter:
 
     def begin_call(self, model: str | None) -> None:
         """Raises if nobody waits for the answer any more. Otherwise gets ready to price the call."""
-        if self._on_late:
+        if self._blocked:
             raise AdapterError("this attempt was given up, so it may call no more models", stage="adapter")
         if model and own_price(ModelCall(model), self._prices) is None:
             load_catalog()
@@ -90,13 +91,14 @@ class Meter:
         """The user's own account of the model calls. Each amount that it gives replaces the metered one."""
         self._stated = [self._with_own_price(record) for record in records]
 
-    def abandon(self, on_late: Callable[[UsageRecord], None]) -> None:
+    def abandon(self, on_late: Callable[[UsageRecord], None], *, block: bool = True) -> None:
         """Blocks further model calls. Those under way go to `on_late`, from any thread, and not to `spend`.
 
-        Call it before `spend`, so that every call is reported exactly once.
+        Call it before `spend`, so that every call is reported exactly once. After work that succeeded, pass
+        `block=False`: a worker task that it started keeps this context, and may serve later samples.
         """
         with self._lock:
-            self._on_late = on_late
+            self._on_late, self._blocked = on_late, block
 
     async def aspend(self, free: bool = False) -> Spend:
         """`spend` for an event loop: it waits for the price catalog to load without blocking."""

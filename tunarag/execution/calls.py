@@ -33,18 +33,19 @@ async def metered(
     """`late` gets the usage that the outcome cannot hold: all of it if this is cancelled, and that of model
     calls which outlive it. The credentials among `parameters` are masked in a failure.
     """
-    outcome = Outcome()
+    outcome, succeeded = Outcome(), False
     try:
         try:
             with meter:
                 async with asyncio.timeout(seconds):
                     outcome.value = await function()
+            succeeded = True
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) and _cancelling():
                 raise
             outcome.failure = Failure.of(error, stage, secrets_in(parameters))
         finally:
-            meter.abandon(late)
+            meter.abandon(late, block=not succeeded)
         outcome.spend = await meter.aspend(free)
     except asyncio.CancelledError:
         for record in meter.spend().records:

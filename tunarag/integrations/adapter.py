@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
@@ -53,6 +54,24 @@ class Adapter(ABC):
         langchain_usage()  # an ADK tool, too, may import and call LangChain in the middle of a sample
         self._fixed = None if pipeline is None else self._checked(pipeline)
 
+    def __getstate__(self) -> Any:
+        if "cloudpickle" not in sys.modules:  # then this is a copy or a plain pickle
+            return vars(self)
+        from tunarag.integrations.shipping import pack
+
+        return pack(self)
+
+    def __setstate__(self, state: Any) -> None:
+        if isinstance(state, bytes):
+            from tunarag.integrations.shipping import unpack
+
+            unpack(self, state)
+        else:
+            vars(self).update(state)
+        # A worker runs no constructor, and its first sample must not pay for these imports.
+        self._required_class()
+        langchain_usage()
+
     @property
     def has_factory(self) -> bool:
         return self._factory is not None
@@ -68,7 +87,8 @@ class Adapter(ABC):
         result = await self._call(pipeline, candidate, example, meter)
         if usage_mapper := self._mappers.get("usage_mapper"):
             meter.state_total(_usage_records(usage_mapper(result)))
-        return self._mappers.get("output_mapper", self._default_output)(result)
+        output_mapper = self._mappers.get("output_mapper")
+        return output_mapper(result) if output_mapper else self._default_output(result)
 
     async def run(self, candidate: Candidate, example: Any) -> tuple[Any, tuple[UsageRecord, ...]]:
         """Builds and invokes the pipeline once, without the retries and storage of a study."""
@@ -115,7 +135,7 @@ class Adapter(ABC):
             hint = "; call its compile()" if hasattr(pipeline, "compile") else ""
             raise TypeError(
                 f"{type(self).__name__} requires a real {required.__name__}, "
-                f"not a {type(pipeline).__name__}{hint}"
+                f"not {type(pipeline).__name__}{hint}"
             )
         return self._prepare(pipeline)
 

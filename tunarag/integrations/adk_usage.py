@@ -1,10 +1,14 @@
 """Reports the model calls of a Google ADK runner to the current meter."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+# ADK imports these in its first run, which would stall the loop and count as that sample's latency.
+import google.adk.auth.auth_preprocessor
+import google.adk.models.google_llm  # noqa: F401
 from google.adk.plugins.base_plugin import BasePlugin
 from google.adk.tools.agent_tool import AgentTool
 
@@ -68,6 +72,20 @@ def install(runner: Any) -> None:
     if manager.get_plugin(PLUGIN_NAME) is None:
         # First, since a plugin that replaces a response hides it from those after it.
         manager.plugins.insert(0, _MeterPlugin(PLUGIN_NAME))
+    for name in list(logging.root.manager.loggerDict):
+        if name.startswith("google_adk"):
+            logging.getLogger(name).addFilter(_without_exception_text)
+
+
+def _without_exception_text(record: logging.LogRecord) -> bool:
+    """ADK logs each exception, whose text can hold a question or a key. We store it with the sample."""
+    if _listener.get():
+        record.exc_info = None
+        if isinstance(record.args, tuple):
+            record.args = tuple(
+                type(arg).__name__ if isinstance(arg, BaseException) else arg for arg in record.args
+            )
+    return True
 
 
 @contextmanager

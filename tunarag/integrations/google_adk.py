@@ -78,7 +78,8 @@ class GoogleADKAdapter(Adapter):
         query = _query(example)
         if query is None:
             raise TypeError("a Google ADK example must be a nonempty string, or have one as its query")
-        state = self._mappers.get("state_mapper", lambda chosen: chosen.parameters)(candidate)
+        state_mapper = self._mappers.get("state_mapper")
+        state = state_mapper(candidate) if state_mapper else candidate.parameters
         if not isinstance(state, Mapping):
             raise TypeError("state_mapper must return a mapping")
         # A user of its own too, because "user:" state and memories outlive a session.
@@ -114,7 +115,7 @@ async def _final_event(runner: Any, session: Any, query: str, meter: Meter) -> A
     message = Content(role="user", parts=[Part(text=query)])
     final = None
     failed: dict[tuple[str, str], Any] = {}
-    # By default a sync tool runs on the event loop, and ADK's own pool lets a hung one keep the process alive.
+    # By default a sync tool blocks the event loop; in ADK's own pool, a hung one keeps the process alive.
     with (
         listen(meter) as listener,
         use_executor_for_sync_callables(POOL),

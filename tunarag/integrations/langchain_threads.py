@@ -96,9 +96,8 @@ def _with_afunc(step: Any, afunc: Any) -> Any:
 async def _call_lambda(
     function: Any, value: Any, run_manager: Any, config: RunnableConfig, **kwargs: Any
 ) -> Any:
-    return await in_thread(
-        call_func_with_variable_args, function, value, config, run_manager.get_sync(), **kwargs
-    )
+    manager = run_manager.get_sync()
+    return await in_thread(lambda: call_func_with_variable_args(function, value, config, manager, **kwargs))
 
 
 def _is_sync_node(step: Any) -> bool:
