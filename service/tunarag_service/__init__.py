@@ -1,0 +1,5 @@
+"""What users run: the HTTP API, the dashboard, the command line and the demo."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -74,7 +74,7 @@ class EvaluationKwarg:
 def with_defaults(
     evaluators: Sequence[Evaluator], kwargs: Sequence[EvaluationKwarg]
 ) -> tuple[Evaluator, ...]:
-    """The evaluators, given the declared defaults wherever they run, so that served and local scores agree."""
+    """The evaluators with the declared defaults bound, so that served and local scores agree."""
     if not all(isinstance(kwarg, EvaluationKwarg) for kwarg in kwargs):
         raise TypeError("evaluation_kwargs must be EvaluationKwarg values")
     if len({kwarg.name for kwarg in kwargs}) < len(kwargs):
