@@ -11,6 +11,7 @@ import google.adk.auth.auth_preprocessor
 import google.adk.models.google_llm  # noqa: F401
 from google.adk.plugins.base_plugin import BasePlugin
 from google.adk.tools.agent_tool import AgentTool
+from google.adk.workflow import Workflow  # noqa: F401
 
 from tunarag.metering import Meter
 from tunarag.pricing import ModelCall
