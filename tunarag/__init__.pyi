@@ -64,6 +64,15 @@ from .search.sweeps import GridSearch as GridSearch
 from .search.sweeps import RandomSearch as RandomSearch
 
 __version__: str
+from .analysis.effects import LevelEffect as LevelEffect
+from .analysis.effects import ParameterEffect as ParameterEffect
+from .analysis.intervals import Interval as Interval
+from .analysis.result import OptimizationResult as OptimizationResult
+from .analysis.result import TrialSummary as TrialSummary
+from .analysis.usage import UsageSummary as UsageSummary
+from .analysis.verdict import Confirmation as Confirmation
+from .analysis.verdict import Contestant as Contestant
+from .analysis.verdict import Verdict as Verdict
 from .datasets.columns import DatasetFieldMap as DatasetFieldMap
 from .datasets.synthetic import SourceDocument as SourceDocument
 from .datasets.synthetic import SourceSpan as SourceSpan
@@ -73,6 +82,8 @@ from .datasets.synthetic import SyntheticGenerationRequest as SyntheticGeneratio
 from .datasets.synthetic import SyntheticGenerationResponse as SyntheticGenerationResponse
 from .datasets.synthetic import SyntheticQA as SyntheticQA
 from .datasets.synthetic import SyntheticQAProvider as SyntheticQAProvider
+from .engine.optimizer import Optimizer as Optimizer
+from .engine.study import Progress as Progress
 from .evaluation.answers import Contains as Contains
 from .evaluation.answers import ExactMatch as ExactMatch
 from .evaluation.answers import TokenF1 as TokenF1
@@ -82,7 +93,7 @@ from .evaluation.ranking import NDCG as NDCG
 from .evaluation.ranking import HitRate as HitRate
 from .evaluation.ranking import Precision as Precision
 from .evaluation.ranking import Recall as Recall
-from .integrations.chat_questions import ChatQAProvider as ChatQAProvider
+from .integrations.chat_questions import ChatModelQAProvider as ChatModelQAProvider
 from .integrations.ragas import RagasEvaluator as RagasEvaluator
 from .integrations.ragas import RagasSampleMapper as RagasSampleMapper
 from .integrations.rubric import RubricJudge as RubricJudge
@@ -91,6 +102,14 @@ from .policies import Convergence as Convergence
 from .policies import Exploration as Exploration
 from .policies import PromotionPolicy as PromotionPolicy
 from .search.adaptive import AdaptiveSearch as AdaptiveSearch
+from .stopping import CostBudget as CostBudget
+from .stopping import MaxFailures as MaxFailures
+from .stopping import MaxSamples as MaxSamples
+from .stopping import MaxTrials as MaxTrials
+from .stopping import NoImprovement as NoImprovement
+from .stopping import StopContext as StopContext
+from .stopping import TargetScore as TargetScore
+from .stopping import TimeBudget as TimeBudget
 from .storage.cache import SQLiteCache as SQLiteCache
 from .storage.store import SQLiteStore as SQLiteStore
 from .tunable import Tunable as Tunable
