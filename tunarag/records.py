@@ -70,7 +70,7 @@ class AttemptRecord:
 
 @dataclass(frozen=True, slots=True)
 class PersistedUsageRecord:
-    id: int
+    id: str
     trial_id: str
     attempt_id: str | None
     usage: UsageRecord

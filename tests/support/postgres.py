@@ -63,16 +63,14 @@ class Postgres:
         """Stops without a checkpoint or a goodbye to the clients, so that the next start recovers."""
         self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
 
-    def url(self, name="postgres"):
-        return f"postgresql://tunarag@127.0.0.1:{self.port}/{name}"
-
     def new_database(self):
+        """The URL of an empty schema, which is far quicker to make and remove than a whole database."""
         import psycopg
 
-        name = next(self._names)
-        with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return self.url(name)
+        url, name = f"postgresql://tunarag@127.0.0.1:{self.port}/postgres", next(self._names)
+        with psycopg.connect(url, autocommit=True) as connection:
+            connection.execute(f"CREATE SCHEMA {name}")
+        return f"{url}?options=-csearch_path%3D{name}"
 
     def _run(self, program, *arguments):
         done = subprocess.run(

@@ -4,17 +4,46 @@ import contextlib
 import os
 import sqlite3
 import time
+import uuid
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Double, Engine, create_engine, event, exc, literal_column, make_url
+from sqlalchemy import (
+    URL,
+    Connection,
+    Double,
+    Engine,
+    create_engine,
+    event,
+    exc,
+    literal_column,
+    make_url,
+    select,
+    text,
+)
 from sqlalchemy.pool import StaticPool
 
 from tunarag.errors import MissingOptionalDependencyError, StoreError
+from tunarag.storage.tables import writers
 
 READERS = 8
 _BUSY_SECONDS = 30.0
 _WRITE_LOCK = int.from_bytes(b"tunarag")
+_LOCK_TIMED_OUT = "55P03"
+_TAKE_LOCK = f"""
+    SELECT set_config('idle_in_transaction_session_timeout', '5s', true),
+        set_config('lock_timeout', '1s', true),
+        pg_advisory_xact_lock({_WRITE_LOCK}),
+        set_config('lock_timeout', '{_BUSY_SECONDS:.0f}s', true)"""
+# The idle time-out misses a client that stalls halfway through sending a batch or reading a result.
+_END_STALLED_WRITER = f"""
+    SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE locktype = 'advisory' AND granted AND (classid::bigint << 32 | objid::bigint) = {_WRITE_LOCK}
+        AND datname = current_database() AND wait_event_type = 'Client'
+        AND state_change < clock_timestamp() - INTERVAL '5 seconds'"""
+_MARK = text("""
+    INSERT INTO writers VALUES (:id, :commit_id, :committed_at)
+    ON CONFLICT (id) DO UPDATE SET commit_id = excluded.commit_id, committed_at = excluded.committed_at""")
 
 
 class SQLite:
@@ -57,11 +86,14 @@ class SQLite:
     def begin_read(self, connection: Connection) -> None:
         connection.exec_driver_sql("BEGIN")
 
-    def begin_write(self, connection: Connection) -> str | None:
+    def begin_write(self, connection: Connection) -> None:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    def mark(self, connection: Connection) -> str | None:
+        """A file's COMMIT always says whether it went through."""
         return None
 
-    def committed(self, connection: Connection, transaction: str | None) -> bool:
+    def committed(self, connection: Connection, commit_id: str | None) -> bool:
         return False
 
 
@@ -80,6 +112,7 @@ class PostgreSQL:
         except (ValueError, exc.ArgumentError):
             raise StoreError("the database URL is not like postgresql://user:password@host/name") from None
         self.name = url.set(drivername="postgresql", query={}).render_as_string(hide_password=True)
+        self._writer_id = uuid.uuid4().hex
         patience = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "10"}
         try:
             self.engine: Engine = create_engine(
@@ -100,37 +133,45 @@ class PostgreSQL:
     def begin_read(self, connection: Connection) -> None:
         connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
 
-    def begin_write(self, connection: Connection) -> str | None:
-        """One writer at a time, as in SQLite. The server ends a writer that stalls with the lock."""
-        return connection.exec_driver_sql(
-            "SELECT CAST(pg_current_xact_id() AS TEXT),"
-            " set_config('idle_in_transaction_session_timeout', '5000', true),"
-            f" pg_advisory_xact_lock({_WRITE_LOCK})"
-        ).scalar()
+    def begin_write(self, connection: Connection) -> None:
+        """One writer at a time, as in SQLite. One that stalls with the lock loses its connection."""
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while True:
+            try:
+                connection.exec_driver_sql(_TAKE_LOCK)
+                return
+            except exc.OperationalError as error:
+                if getattr(error.orig, "sqlstate", None) != _LOCK_TIMED_OUT or time.monotonic() > deadline:
+                    raise
+                connection.rollback()
+                connection.exec_driver_sql(_END_STALLED_WRITER)
 
-    def committed(self, connection: Connection, transaction: str | None) -> bool:
-        """Whether a transaction went through although its connection broke during COMMIT."""
-        # A crash can forget an uncommitted id, and pg_xact_status refuses ids from the future.
-        status = connection.exec_driver_sql(
-            "SELECT CASE WHEN id < pg_current_xact_id() THEN pg_xact_status(id) END"
-            " FROM CAST(%s AS xid8) AS id",
-            (transaction,),
+    def mark(self, connection: Connection) -> str | None:
+        """Names the transaction for `committed`. The server's own ids will not do: a crash reissues them."""
+        commit_id = uuid.uuid4().hex
+        connection.execute(
+            _MARK, {"id": self._writer_id, "commit_id": commit_id, "committed_at": time.time()}
         )
-        return bool(status.scalar() == "committed")
+        return commit_id
+
+    def committed(self, connection: Connection, commit_id: str | None) -> bool:
+        """Whether a transaction went through although its connection broke during COMMIT."""
+        last = connection.scalar(select(writers.c.commit_id).where(writers.c.id == self._writer_id))
+        return bool(last == commit_id)
 
 
 Backend = SQLite | PostgreSQL
 
 
 def backend_for(location: str | os.PathLike[str]) -> Backend:
-    text = os.fspath(location)
-    scheme, separator, _ = text.partition("://")
-    if not text.strip():
+    address = os.fspath(location)
+    scheme, separator, _ = address.partition("://")
+    if not address.strip():
         raise StoreError("the database path is empty")
     if not separator:
-        return SQLite(text)
+        return SQLite(address)
     if scheme.partition("+")[0] in ("postgresql", "postgres"):
-        return PostgreSQL(text)
+        return PostgreSQL(address)
     raise StoreError(f"a database is a file path or a postgresql:// URL, not a {scheme}:// URL")
 
 
@@ -138,10 +179,22 @@ def store_error(backend: Backend, error: BaseException) -> BaseException:
     """A driver's error in our terms, retryable when the database is out of reach. Others pass through."""
     if not isinstance(error, exc.DBAPIError | exc.TimeoutError):
         return error
-    outage = isinstance(error, exc.OperationalError | exc.InterfaceError | exc.TimeoutError)
     cause = str(getattr(error, "orig", error)).partition("\n")[0]  # later lines can quote a row
     return StoreError(
         f"cannot use the database {backend.name}: {cause}",
         stage="store",
-        retryable=outage or getattr(error, "connection_invalidated", False),
+        retryable=isinstance(error, exc.TimeoutError) or _is_outage(error),
+    )
+
+
+def _is_outage(error: exc.DBAPIError) -> bool:
+    # The drivers also say operational when a statement is wrong or too big, which no wait cures.
+    sqlstate = getattr(error.orig, "sqlstate", None) or ""
+    if sqlstate.startswith("54") or getattr(error.orig, "sqlite_errorcode", None) == sqlite3.SQLITE_ERROR:
+        return False
+    demoted = sqlstate == "25006"  # the server became read-only, as in a failover
+    return (
+        isinstance(error, exc.OperationalError | exc.InterfaceError)
+        or error.connection_invalidated
+        or demoted
     )

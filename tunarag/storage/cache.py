@@ -49,7 +49,7 @@ class SQLiteCache:
         privacy: CachePrivacy = CachePrivacy.STANDARD,
         ttl_seconds: float | None = None,
     ) -> CacheEntry:
-        item = self._entry(key, payload, privacy, ttl_seconds), payload
+        item = self._entry(key, payload, privacy, ttl_seconds), bytes(payload)
         return self._database.write(lambda connection: _put(connection, [item]))[0]
 
     async def aput(self, key: CacheKey, payload: bytes, *, privacy: CachePrivacy) -> CacheEntry:
@@ -82,7 +82,7 @@ class SQLiteCache:
         )
 
     def _entry(self, key: CacheKey, payload: bytes, privacy: CachePrivacy, ttl: float | None) -> CacheEntry:
-        if not isinstance(payload, bytes):
+        if not isinstance(payload, bytes | bytearray | memoryview):
             raise TypeError("cache payload must be bytes")
         if ttl is not None:
             require_positive("ttl_seconds", ttl)
@@ -98,7 +98,7 @@ class SQLiteCache:
         if row.quarantine_reason is not None:
             status, reason = CacheLookupStatus.QUARANTINED, row.quarantine_reason
         elif row.expires_at is not None and row.expires_at <= self._clock():
-            status, reason = CacheLookupStatus.EXPIRED, "ttl expired"
+            status = CacheLookupStatus.EXPIRED
         elif not isinstance(row.payload, bytes) or _checksum(row.payload) != row.checksum:
             status, reason = CacheLookupStatus.CORRUPT, "checksum mismatch"
         else:

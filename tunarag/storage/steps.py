@@ -39,7 +39,9 @@ def _updating(table: Table) -> Callable[[Connection, list[Row]], None]:
 
 
 _earlier = samples.alias("earlier")
-_IDENTITY: dict[str, Any] = {name: bindparam(name) for name in ("trial_id", "example_id", "example_key")}
+_IDENTITY: dict[str, Any] = {
+    name: bindparam(name, type_=samples.c[name].type) for name in ("trial_id", "example_id", "example_key")
+}
 _next_repeat = select(func.coalesce(func.max(_earlier.c.repeat) + 1, 0)).where(
     *(_earlier.c[name] == value for name, value in _IDENTITY.items())
 )

@@ -21,7 +21,7 @@ from tunarag.records import (
     TrialRecord,
     TrialStatus,
 )
-from tunarag.serialization import content_hash
+from tunarag.serialization import content_hash, storable
 from tunarag.storage import studies as queries
 from tunarag.storage.changes import Changes
 from tunarag.storage.database import Database
@@ -85,6 +85,10 @@ class SQLiteStore:
         def move(connection: Connection) -> StudyRecord:
             previous = StudyStatus(row_of(connection, studies, study_id).status)
             _check_move("study", _STUDY_MOVES, previous, status)
+            if status == StudyStatus.COMPLETED and any(
+                trial.status in _TRIAL_MOVES for trial in queries.trial_rows(connection, study_id)
+            ):
+                raise ValueError("study cannot complete while trials are active")
             changes = Changes(study_id)
             changes.move_study(previous, StudyStatus(status))
             changes.commit(connection)
@@ -97,12 +101,9 @@ class SQLiteStore:
         return self.database.write(lambda c: _add_trial(c, study_id, sequence, candidate))
 
     def reserve_trial(self, study_id: str, candidate: Candidate) -> TrialRecord:
-        def reserve(connection: Connection) -> TrialRecord:
-            if row_of(connection, studies, study_id).status != StudyStatus.RUNNING:
-                raise ValueError("trials can only be reserved for a running study")
-            return _add_trial(connection, study_id, queries.next_sequence(connection, study_id), candidate)
-
-        return self.database.write(reserve)
+        return self.database.write(
+            lambda c: _add_trial(c, study_id, queries.next_sequence(c, study_id), candidate)
+        )
 
     def get_trial(self, trial_id: str) -> TrialRecord:
         return trial_record(self.database.read(lambda c: row_of(c, trials, trial_id)))
@@ -116,6 +117,8 @@ class SQLiteStore:
         def move(connection: Connection) -> TrialRecord:
             trial = row_of(connection, trials, trial_id)
             _check_move("trial", _TRIAL_MOVES, TrialStatus(trial.status), status)
+            if queries.list_attempts(connection, _RUNNING, trials.c.id == trial_id):
+                raise ValueError("a trial with a running attempt ends through commit_trial_result")
             changes = Changes(trial.study_id)
             changes.update_trial(trial_id, status=str(status), error=error)
             changes.event(f"trial.{status}", {"previous_status": trial.status, "trial_id": trial_id})
@@ -181,7 +184,7 @@ class SQLiteStore:
             )
             return [
                 _finish_attempt(connection, attempt.id, AttemptStatus.ABANDONED, (), "lease expired", at)
-                for attempt in expired
+                for attempt in sorted(expired, key=lambda attempt: attempt.started_at)
             ]
 
         return self.database.write(abandon)
@@ -246,7 +249,7 @@ class SQLiteStore:
         if not event_type.strip():
             raise ValueError("event type must not be empty")
         changes = Changes(study_id)
-        changes.event(event_type, payload)
+        changes.event(event_type, storable(payload, other=_describe))
 
         def append(connection: Connection) -> StudyEvent:
             row_of(connection, studies, study_id)
@@ -263,13 +266,22 @@ class SQLiteStore:
         return self.clock() if now is None else now
 
 
+def _describe(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return storable({str(key): item for key, item in value.items()}, other=_describe)
+    if isinstance(value, float):
+        raise ValueError("nonfinite numbers are not supported")
+    return f"<{type(value).__name__}>"
+
+
 def _check_move(noun: str, moves: Mapping[Status, set[Status]], previous: Status, status: Status) -> None:
     if status not in moves.get(previous, ()):
         raise ValueError(f"invalid {noun} transition: {previous} -> {status}")
 
 
 def _add_trial(connection: Connection, study_id: str, sequence: int, candidate: Candidate) -> TrialRecord:
-    row_of(connection, studies, study_id)
+    if (status := row_of(connection, studies, study_id).status) != StudyStatus.RUNNING:
+        raise ValueError(f"study must be running to reserve trials, not {status}")
     # Programs catch this class for a duplicate, whichever database is behind the store.
     if queries.find_trial(connection, study_id, candidate_key(candidate)):
         raise sqlite3.IntegrityError("the study already has a trial for this candidate")

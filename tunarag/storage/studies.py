@@ -134,7 +134,9 @@ def list_usage(connection: Connection, trial_id: str) -> list[PersistedUsageReco
     study_id = select(trials.c.study_id).where(trials.c.id == trial_id).scalar_subquery()
     query = select(usage).where(usage.c.study_id == study_id, usage.c.trial_id == trial_id)
     return [
-        PersistedUsageRecord(row.id, trial_id, row.attempt_id, usage_record(row), timestamp(row.created_at))
+        PersistedUsageRecord(
+            str(row.id), trial_id, row.attempt_id, usage_record(row), timestamp(row.created_at)
+        )
         for row in connection.execute(query.order_by(usage.c.id))
     ]
 
@@ -143,6 +145,12 @@ def study_costs(connection: Connection, study_id: str) -> dict[ValueStatus, floa
     """All that the study has spent, by how far the figure can be trusted."""
     query = select(usage.c.status, func.sum(usage.c.cost)).where(usage.c.study_id == study_id)
     return {ValueStatus(row[0]): row[1] or 0.0 for row in connection.execute(query.group_by(usage.c.status))}
+
+
+def usage_counts(connection: Connection, study_id: str) -> dict[str, int]:
+    """How many usage records each trial has."""
+    query = select(usage.c.trial_id, func.count()).where(usage.c.study_id == study_id)
+    return {row[0]: row[1] for row in connection.execute(query.group_by(usage.c.trial_id))}
 
 
 def list_events(connection: Connection, study_id: str, after: int = -1) -> list[StudyEvent]:
@@ -168,7 +176,7 @@ def trial_record(row: AnyRow) -> TrialRecord:
         row.study_id,
         row.sequence,
         row.candidate_hash,
-        json.dumps(row.candidate, sort_keys=True, separators=(",", ":"), ensure_ascii=False),
+        json.dumps(row.candidate, sort_keys=True, separators=(",", ":")),
         TrialStatus(row.status),
         row.error,
         timestamp(row.created_at),

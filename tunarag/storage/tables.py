@@ -4,6 +4,7 @@ Times are seconds since the epoch, costs are US dollars, and NULL is unknown.
 """
 
 import json
+import re
 from typing import Any
 
 from sqlalchemy import (
@@ -24,6 +25,8 @@ from sqlalchemy import (
 )
 
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+_ESCAPED = "\x01"
+_needs_escape = re.compile("[\x00\x01\ud800-\udfff]").search
 
 
 class Json(TypeDecorator[Any]):
@@ -39,6 +42,25 @@ class Json(TypeDecorator[Any]):
         return None if value is None else json.loads(value)
 
 
+class Id(TypeDecorator[str]):
+    """A key that we made. A caller may look up any text, also text that a driver would refuse."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return _ESCAPED + _encode(value) if value and _needs_escape(value) else value
+
+
+class UserText(Id):
+    """Comes back as it was given, with NUL and lone surrogates."""
+
+    cache_ok = True
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
+        return json.loads(value[1:]) if value and value[0] == _ESCAPED else value
+
+
 metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer, "sqlite")
 
@@ -48,7 +70,7 @@ def _required(name: str, kind: Any, *rest: Any) -> Column[Any]:
 
 
 def _parent(name: str, target: str, **options: Any) -> Column[str]:
-    return Column(name, Text, ForeignKey(target, ondelete="CASCADE"), nullable=False, **options)
+    return Column(name, Id, ForeignKey(target, ondelete="CASCADE"), nullable=False, **options)
 
 
 def _lease() -> tuple[Column[Any], ...]:
@@ -64,8 +86,8 @@ def _sparse_index(table: Table, name: str) -> None:
 studies = Table(
     "studies",
     metadata,
-    Column("id", Text, primary_key=True),
-    _required("name", Text),
+    Column("id", Id, primary_key=True),
+    _required("name", UserText),
     _required("config_hash", Text),
     _required("status", Text),
     Column("served_key", Text, unique=True),  # a tunable at one fingerprint and dataset version
@@ -84,7 +106,7 @@ events = Table(
     metadata,
     _parent("study_id", "studies.id", primary_key=True),
     Column("sequence", Integer, primary_key=True, autoincrement=False),
-    _required("type", Text),
+    _required("type", UserText),
     _required("payload", Json),
     _required("created_at", Double),
 )
@@ -92,13 +114,13 @@ events = Table(
 trials = Table(
     "trials",
     metadata,
-    Column("id", Text, primary_key=True),
+    Column("id", Id, primary_key=True),
     _parent("study_id", "studies.id"),
     _required("sequence", Integer),
     _required("candidate_hash", Text),
     _required("candidate", Json),
     _required("status", Text),
-    Column("error", Text),
+    Column("error", UserText),
     _required("cached", Boolean),
     _required("searched", Boolean),  # false for a trial that exists only to be confirmed against
     Column("estimate", Double),  # a sample strategy's belief about the true mean objective
@@ -112,14 +134,14 @@ trials = Table(
 attempts = Table(
     "attempts",
     metadata,
-    Column("id", Text, primary_key=True),
+    Column("id", Id, primary_key=True),
     _parent("trial_id", "trials.id"),
     _required("number", Integer),
     _required("status", Text),
     _required("started_at", Double),
     _required("lease_expires_at", Double),
     Column("finished_at", Double),
-    Column("error", Text),
+    Column("error", UserText),
     UniqueConstraint("trial_id", "number", name="uq_attempts_number"),
 )
 
@@ -127,7 +149,7 @@ metrics = Table(
     "metrics",
     metadata,
     _parent("trial_id", "trials.id", primary_key=True),
-    Column("name", Text, primary_key=True),
+    Column("name", UserText, primary_key=True),
     Column("value", Double),
     _required("status", Text),
     _required("coverage", Double),
@@ -143,15 +165,15 @@ examples = Table(
 samples = Table(
     "samples",
     metadata,
-    Column("id", Text, primary_key=True),  # the service's output_id
+    Column("id", Id, primary_key=True),  # the service's output_id
     _parent("trial_id", "trials.id"),
-    _required("example_id", Text),
+    _required("example_id", UserText),
     _required("example_key", Text),
     _required("repeat", Integer),
     _required("held_out", Boolean),  # run for confirmation, and never ranked
     _required("failed", Boolean),  # the pipeline gave no output
     _required("reused", Boolean),  # paid for earlier; the numbers below are still the original call's
-    Column("error", Text),  # stage and exception type of the run or of a default scoring; no content
+    Column("error", UserText),  # stage and exception type of the run or of a default scoring; no content
     Column("latency_seconds", Double),
     Column("cost", Double),
     Column("input_tokens", BigInteger),
@@ -180,7 +202,7 @@ scores = Table(
     metadata,
     Column("id", _Serial, primary_key=True),
     _required("study_id", Text),
-    _required("subject", Text),  # a sample's id, or a key for an output that came inline
+    _required("subject", Id),  # a sample's id, or a key for an output that came inline
     _required("key", Text),  # the evaluator, its kwargs and the target
     Column("metrics", Json),  # NULL when the scoring failed
     Column("failure", Json),
@@ -195,13 +217,13 @@ usage = Table(
     Column("trial_id", Text),
     Column("attempt_id", Text),
     _required("role", Text),
-    _required("component", Text),
+    _required("component", UserText),
     Column("input_tokens", BigInteger),
     Column("output_tokens", BigInteger),
     Column("cost", Double),
     Column("latency_seconds", Double),
     _required("status", Text),
-    Column("pricing_version", Text),
+    Column("pricing_version", UserText),
     _required("created_at", Double),
     Index("ix_usage_trial", "study_id", "trial_id"),
 )
@@ -210,17 +232,17 @@ usage = Table(
 spend = Table(
     "spend",
     metadata,
-    Column("account", Text, primary_key=True),
+    Column("account", UserText, primary_key=True),
     _required("cost", Double),
 )
 
 requests = Table(
     "requests",
     metadata,
-    Column("id", Text, primary_key=True),  # a digest of the endpoint and the caller's request_id
+    Column("id", Id, primary_key=True),  # a digest of the endpoint and the caller's request_id
     _required("study_id", Text),
     _required("payload_hash", Text),
-    Column("execution_id", Text),
+    Column("execution_id", Id),
     _required("status", Text),
     Column("response", LargeBinary),
     _required("created_at", Double),
@@ -231,7 +253,7 @@ _sparse_index(requests, "execution_id")
 sessions = Table(
     "sessions",
     metadata,
-    Column("id", Text, primary_key=True),
+    Column("id", Id, primary_key=True),
     _required("expires_at", Double),
     Index("ix_sessions_expires_at", "expires_at"),
 )
@@ -239,7 +261,7 @@ sessions = Table(
 cache_entries = Table(
     "cache",
     metadata,
-    Column("namespace", Text, primary_key=True),
+    Column("namespace", UserText, primary_key=True),
     Column("digest", Text, primary_key=True),
     Column("format_version", Integer, primary_key=True, autoincrement=False),
     _required("payload", LargeBinary),
@@ -248,6 +270,15 @@ cache_entries = Table(
     _required("created_at", Double),
     Column("expires_at", Double),
     Column("quarantine_reason", Text),
+)
+
+# Each process's last commit to a server, which tells it whether one that was cut off went through.
+writers = Table(
+    "writers",
+    metadata,
+    Column("id", Id, primary_key=True),
+    _required("commit_id", Text),
+    _required("committed_at", Double),
 )
 
 # One row, which a health check writes to prove that the store takes writes.

@@ -33,6 +33,7 @@ class Write:
     give_up_at: float = 0.0
     """Until then it waits out an outage."""
     result: Any = None
+    landed: bool = False
 
 
 class Writer:
@@ -116,13 +117,13 @@ class Writer:
         return [write for write in batch if write.give_up_at > now]
 
     def _commit(self, batch: list[Write]) -> None:
-        connection, transaction = self._begin()
+        connection = self._begin()
         try:
+            self._settle_doubt(connection)
+            unwritten = [write for write in batch if not write.landed]
             groups: dict[Together, list[Write]] = defaultdict(list)
-            landed = self._landed(connection)
-            for write in batch:
-                if id(write) not in landed:
-                    groups[write.function].append(write)
+            for write in unwritten:
+                groups[write.function].append(write)
             for function, writes in groups.items():
                 results = function(connection, [write.item for write in writes])
                 for write, result in zip(writes, results, strict=True):
@@ -130,30 +131,39 @@ class Writer:
             if self.outage:
                 probe(connection)
             self._leases.renew_if_due(connection)
+            if any(write.give_up_at for write in unwritten):  # no other write is ever tried again
+                self._in_doubt = self._backend.mark(connection), unwritten
         except BaseException:
             connection.rollback()
             raise
-        if not landed:
-            self._in_doubt = transaction, batch
-        connection.commit()
+        try:
+            connection.commit()
+        except BaseException:
+            self._disconnect()
+            raise
         self._in_doubt = None
 
-    def _landed(self, connection: Connection) -> set[int]:
-        """The writes whose commit went through unconfirmed. Writing them again would count spend twice."""
-        if self._in_doubt and self._backend.committed(connection, self._in_doubt[0]):
-            return {id(write) for write in self._in_doubt[1]}
-        return set()
+    def _settle_doubt(self, connection: Connection) -> None:
+        """Finds the writes whose commit went through unconfirmed. Written again, they would count twice."""
+        if self._in_doubt:
+            commit_id, writes = self._in_doubt
+            landed = self._backend.committed(connection, commit_id)
+            for write in writes:
+                write.landed = landed
+            self._in_doubt = None
 
-    def _begin(self) -> tuple[Connection, str | None]:
+    def _begin(self) -> Connection:
         if self._connection is not None:
             try:
-                return self._connection, self._backend.begin_write(self._connection)
+                self._backend.begin_write(self._connection)
+                return self._connection
             except Exception:
                 if not self._connection.invalidated:
                     raise
                 self._disconnect()  # the server restarted while we were idle, and may be back
         self._connection = self._backend.engine.connect()
-        return self._connection, self._backend.begin_write(self._connection)
+        self._backend.begin_write(self._connection)
+        return self._connection
 
     def _disconnect(self) -> None:
         if self._connection is not None:
