@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from tunarag.candidates import stored_value
-from tunarag.checks import require_integer
+from tunarag.checks import is_number, require_integer
 from tunarag.domain import Candidate
 from tunarag.search.llm import LLMSuggestionRequest, SearchObservation
-from tunarag.search.parameters import choice_key
+from tunarag.search.parameters import Categorical
 from tunarag.threads import in_thread
 
 if TYPE_CHECKING:
@@ -87,11 +87,14 @@ class _Options:
 
     def __init__(self, space: Mapping[str, Mapping[str, Any]]) -> None:
         self._named: dict[str, dict[str, Any]] = {}
+        self._choices: dict[str, Categorical] = {}
         self.described: dict[str, dict[str, Any]] = {}
         for name, description in space.items():
             values = description.get("values", ())
             named = {f"<option {at}>": value for at, value in enumerate(values, 1) if not _is_short(value)}
             self._named[name] = named
+            if named:
+                self._choices[name] = Categorical(tuple(named.values()))
             shown = {**description, "values": [self._label(name, value) for value in values]}
             self.described[name] = stored_value("parameter", shown if values else description)
             if named:
@@ -108,15 +111,15 @@ class _Options:
     def _label(self, name: str, value: Any) -> Any:
         if _is_short(value):
             return value
-        key = choice_key(value)
-        named = self._named[name].items()
-        return next((label for label, choice in named if choice is value or choice_key(choice) == key), value)
+        named = self._named[name]
+        position = self._choices[name].index(value) if named else None
+        return value if position is None else list(named)[position]
 
 
 def _is_short(value: Any) -> bool:
     if isinstance(value, str):
         return len(value) <= _LONGEST_VALUE
-    return value is None or isinstance(value, int | float)
+    return value is None or isinstance(value, bool) or is_number(value)
 
 
 def _meaning(value: Any) -> str:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from random import Random
 from typing import TYPE_CHECKING, Any
 
-from tunarag.candidates import candidate_key
 from tunarag.contracts import SearchExhausted
 from tunarag.domain import Candidate, MetricValue, UsageRecord
 from tunarag.errors import MissingOptionalDependencyError
@@ -69,9 +68,9 @@ class OptunaSearch:
         self._study = _new_study(self._sampler, seed)
         self._generator = Random(seed)
         self._spare = shuffled(self.space, self._generator)
-        self._taken: set[str] = set()
-        self._running: dict[str, int] = {}
-        self._failed: list[str] = []
+        self._taken: set[Hashable] = set()
+        self._running: dict[Hashable, int] = {}
+        self._failed: list[Hashable] = []
 
     async def suggest(self) -> Candidate:
         return await in_thread(self._suggest)
@@ -85,7 +84,7 @@ class OptunaSearch:
     replay = observe
 
     def discard(self, candidate: Candidate) -> None:
-        self._failed.append(candidate_key(candidate))  # told later, since the sampler may be thinking
+        self._failed.append(self.space.key(candidate))  # told later, since the sampler may be thinking
 
     def fingerprint(self) -> dict[str, Any]:
         sampler = None if self._sampler is None else type(self._sampler).__qualname__
@@ -101,7 +100,7 @@ class OptunaSearch:
             for _ in range(_ASKS):
                 trial = self._study.ask(self._distributions)
                 candidate = self._decode(trial.params)
-                key = candidate_key(candidate)
+                key = self.space.key(candidate)
                 if not self.space.allows(candidate.parameters):
                     self._finish(trial.number, "PRUNED")  # TPE learns to keep away from pruned trials
                 elif key in self._taken:
@@ -111,7 +110,7 @@ class OptunaSearch:
                     self._running[key] = trial.number
                     return candidate
             for candidate in self._spare:
-                if (key := candidate_key(candidate)) not in self._taken:
+                if (key := self.space.key(candidate)) not in self._taken:
                     self._taken.add(key)
                     return candidate
         raise SearchExhausted
@@ -127,7 +126,7 @@ class OptunaSearch:
     def _tell(self, candidate: Candidate, score: float | None) -> None:
         from optuna.trial import create_trial
 
-        key = candidate_key(candidate)
+        key = self.space.key(candidate)
         with self._thinking:
             self._taken.add(key)
             if key in self._running:

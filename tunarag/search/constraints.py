@@ -5,14 +5,14 @@ from __future__ import annotations
 import keyword
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from tunarag.candidates import value_key
 from tunarag.checks import is_integer, is_number
 from tunarag.redaction import is_sensitive
-from tunarag.search.parameters import Parameter, accepted_by, canonical, choice_key, levels_of
+from tunarag.search.parameters import Parameter, accepted_by, canonical, choice_key, keyer, levels_of
 
 Label = Callable[[str, Any], Any]
 Values = Mapping[str, Any]
@@ -227,12 +227,15 @@ class _Comparison(Constraint):
 
 
 class _Membership(Constraint):
-    def __init__(self, name: str, choices: tuple[Any, ...]) -> None:
+    def __init__(
+        self, name: str, choices: tuple[Any, ...], key: Callable[[Any], Hashable] = choice_key
+    ) -> None:
         if not choices:
             raise ValueError(f"is_in needs at least one choice of {name}")
         self._name = name
         self._choices = choices
-        self._keys = {choice_key(choice) for choice in choices}
+        self._key = key
+        self._keys = set(map(key, choices))
 
     @property
     def names(self) -> frozenset[str]:
@@ -242,18 +245,18 @@ class _Membership(Constraint):
         parameter = _find(parameters, self._name)
         if not all(accepted_by(parameter, choice) for choice in self._choices):
             raise ValueError(f"a constraint compares {self._name} with a value that it never takes")
-        return _Membership(self._name, tuple(canonical(parameter, choice) for choice in self._choices))
+        choices = tuple(canonical(parameter, choice) for choice in self._choices)
+        return _Membership(self._name, choices, keyer(parameter))
 
     def fingerprint(self) -> Any:
         return [self._name, "in", sorted(value_key(self._name, choice) for choice in self._choices)]
 
     def _test(self, values: Values) -> bool:
-        value = values[self._name]
-        return any(value is choice for choice in self._choices) or choice_key(value) in self._keys
+        return self._key(values[self._name]) in self._keys
 
     def _text(self, label: Label) -> str:
         labels = [label(self._name, choice) for choice in self._choices]
-        if not all(item is None or type(item) in (str, int, float, bool) for item in labels):
+        if not all(item is None or type(item) in (str, bool) or _is_plain_number(item) for item in labels):
             raise _Unrenderable
         name = _reference(self._name)
         return f"{name} == {labels[0]!r}" if len(labels) == 1 else f"{name} in {labels!r}"
@@ -350,6 +353,10 @@ def _quantity(value: Any) -> Quantity:
     if not is_number(value):
         raise TypeError(f"constraints calculate with finite numbers, not with a {type(value).__name__}")
     return _Number(int(value) if is_integer(value) else float(value))
+
+
+def _is_plain_number(value: Any) -> bool:
+    return type(value) in (int, float) and is_number(value)
 
 
 def _find(parameters: Mapping[str, Parameter], name: str) -> Parameter:

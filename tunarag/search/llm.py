@@ -1,19 +1,18 @@
 """A search that asks a language model, or any other provider, what to try next."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 from typing import Any, Protocol
 
-from tunarag.candidates import candidate_key
 from tunarag.checks import require_integer
 from tunarag.contracts import SearchExhausted
 from tunarag.domain import Candidate, MetricValue, Secret, UsageRecord
 from tunarag.errors import SearchSpaceError
 from tunarag.evaluation.objective import OBJECTIVE_METRIC
 from tunarag.redaction import is_sensitive, redact, secrets_in
-from tunarag.search.parameters import Categorical, choice_key
+from tunarag.search.parameters import Categorical
 from tunarag.search.space import SearchSpace
 from tunarag.search.sweeps import shuffled
 from tunarag.threads import call, in_thread
@@ -81,8 +80,8 @@ class LLMSearch:
 
     def begin(self, seed: int) -> None:
         self._suggestions = 0
-        self._pending: dict[str, Candidate] = {}
-        self._observations: dict[str, SearchObservation] = {}
+        self._pending: dict[Hashable, Candidate] = {}
+        self._observations: dict[Hashable, SearchObservation] = {}
 
     async def suggest(self) -> Candidate:
         size = await in_thread(self.space.size)
@@ -133,7 +132,7 @@ class LLMSearch:
         }
 
     def _settle(self, candidate: Candidate, metrics: Sequence[MetricValue]) -> None:
-        key = candidate_key(candidate)
+        key = self.space.key(candidate)
         self._pending.pop(key, None)
         self._observations[key] = SearchObservation(
             _redacted(candidate),
@@ -142,13 +141,13 @@ class LLMSearch:
         )
 
     def _is_new(self, candidate: Candidate) -> bool:
-        key = candidate_key(candidate)
+        key = self.space.key(candidate)
         return key not in self._pending and key not in self._observations
 
     def _reserve(self, candidate: Candidate) -> Candidate:
         if not self._is_new(candidate):
             raise _Repeated("that candidate was already tried or is pending")
-        self._pending[candidate_key(candidate)] = _redacted(candidate)
+        self._pending[self.space.key(candidate)] = _redacted(candidate)
         return candidate
 
     async def _give_up(self, number: int, errors: list[Exception]) -> Candidate:
@@ -197,8 +196,9 @@ class LLMSearch:
         values = dict(proposal)
         for name, parameter in self.space.parameters.items():
             if isinstance(parameter, Categorical) and isinstance(values.get(name), str):
-                shown = {choice_key(self._masked(name, level)): level for level in parameter.levels()}
-                values[name] = shown.get(choice_key(values[name]), values[name])
+                shown = ((self._masked(name, level), level) for level in parameter.levels())
+                labels = {label: level for label, level in shown if label is not level}
+                values[name] = labels.get(values[name], values[name])
         return values
 
 

@@ -13,6 +13,7 @@ from tunarag.candidates import value_key
 from tunarag.checks import is_integer, is_number, require_integer, require_positive
 from tunarag.domain import Secret
 from tunarag.redaction import redact
+from tunarag.serialization import canonicalize
 
 N = TypeVar("N", int, float)
 T = TypeVar("T")
@@ -49,6 +50,11 @@ def canonical(parameter: Parameter, value: Any) -> Any:
     if isinstance(parameter, IntegerRange | FloatRange | Categorical):
         return parameter.canonical(value)
     return value
+
+
+def keyer(parameter: Parameter) -> Callable[[Any], Hashable]:
+    """Tells a parameter's values apart. A choice goes by its position, as its state may change."""
+    return parameter.index if isinstance(parameter, Categorical) else choice_key
 
 
 class _Computed(Sequence[T]):
@@ -216,6 +222,12 @@ class Categorical:
         object.__setattr__(self, "values", tuple(_without_numpy(value) for value in self.values))
         if not self.values:
             raise ValueError("categorical values must not be empty")
+        for position, value in enumerate(self.values):
+            if (first := self.canonical(value)) is not value and not _is_data(first):
+                raise ValueError(
+                    f"choice {position + 1} cannot be told from an earlier {type(first).__name__}; "
+                    "list names instead, and look the objects up in the factory"
+                )
 
     def sample(self, generator: Random) -> Any:
         return self.canonical(generator.choice(self.values))
@@ -261,6 +273,13 @@ def choice_key(value: Any) -> Hashable:
     if is_number(value):
         return ("number", value)
     return ("flag", value) if value is None or isinstance(value, bool) else value_key("choice", value)
+
+
+def _is_data(value: Any) -> bool:
+    """Whether its key covers all of it. An object's key leaves out credentials and what cannot be read."""
+    opaque: list[Any] = []
+    canonicalize(value, other=opaque.append)
+    return not opaque
 
 
 def _without_numpy(value: Any) -> Any:

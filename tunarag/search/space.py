@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from random import Random
@@ -19,6 +19,7 @@ from tunarag.search.parameters import (
     Parameter,
     accepted_by,
     canonical,
+    keyer,
     levels_of,
 )
 from tunarag.search.regions import MAX_LISTED, Region, combinations, regions_of
@@ -99,6 +100,10 @@ class SearchSpace:
                 raise ValueError(f"the values of {name} cannot be listed; give it a step or list its choices")
             levels[name] = values
         return map(Candidate, filter(self.allows, combinations(levels)))
+
+    def key(self, candidate: Candidate) -> Hashable:
+        """Equal for equal candidates of this space. Quicker than `candidate_key`, but not for storing."""
+        return tuple(keyer(own)(candidate.parameters.get(name)) for name, own in self.parameters.items())
 
     def restore(self, stored_parameters: Mapping[str, Any], candidate_hash: str) -> Candidate | None:
         """The live candidate, secrets and objects included, that was stored in this form."""

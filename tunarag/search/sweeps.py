@@ -2,12 +2,11 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from numbers import Integral
 from random import Random
 from typing import Any
 
-from tunarag.candidates import candidate_key
 from tunarag.contracts import SearchExhausted
 from tunarag.domain import Candidate, MetricValue, UsageRecord
 from tunarag.errors import SearchSpaceError
@@ -21,32 +20,33 @@ _DRAWS_PER_KNOWN_CANDIDATE = 30
 
 def shuffled(space: SearchSpace, generator: Random) -> Iterator[Candidate]:
     """Random candidates, each once, until there are no more."""
-    seen: set[str] = set()
+    seen: set[Hashable] = set()
     repeats = 0
     while repeats < _PATIENCE or (space.size() is None and repeats < _DRAWS_PER_KNOWN_CANDIDATE * len(seen)):
         candidate = space.sample(generator)
-        key = candidate_key(candidate)
+        key = space.key(candidate)
         repeats = repeats + 1 if key in seen else 0
         if not repeats:
             seen.add(key)
             yield candidate
     if len(seen) < (space.size() or 0):
-        rest = [candidate for candidate in space.candidates() if candidate_key(candidate) not in seen]
+        rest = [candidate for candidate in space.candidates() if space.key(candidate) not in seen]
         generator.shuffle(rest)
         yield from rest
 
 
-class Untried:
+class _Untried:
     """Hands out the candidates of a sequence, except those already taken."""
 
-    def __init__(self, order: Iterator[Candidate]) -> None:
+    def __init__(self, space: SearchSpace, order: Iterator[Candidate]) -> None:
+        self._space = space
         self._order = order
-        self._taken: set[str] = set()
+        self._taken: set[Hashable] = set()
         self._advancing = threading.Lock()
 
     def take(self, candidate: Candidate) -> bool:
         """Marks a candidate as taken, and says whether it was still free."""
-        key = candidate_key(candidate)
+        key = self._space.key(candidate)
         free = key not in self._taken
         self._taken.add(key)
         return free
@@ -65,10 +65,10 @@ class Untried:
 class _Sweep(ABC):
     def __init__(self, space: SearchSpace) -> None:
         self.space = space
-        self._untried = Untried(self._order(None))
+        self._untried = _Untried(space, self._order(None))
 
     def begin(self, seed: int) -> None:
-        self._untried = Untried(self._order(seed))
+        self._untried = _Untried(self.space, self._order(seed))
 
     async def suggest(self) -> Candidate:
         return await self._untried.next()
