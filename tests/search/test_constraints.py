@@ -102,8 +102,8 @@ def test_a_plain_function_is_a_constraint_with_no_rendered_form():
     assert space.fingerprint() != other.fingerprint()
 
 
-@pytest.mark.parametrize("name", ["retriever.k", "k) or (1", "lambda", "__class__"])
-def test_a_name_that_is_no_identifier_works_but_is_never_rendered(name):
+@pytest.mark.parametrize("name", ["retriever.k", "k) or (1", "lambda", "__class__", "get"])
+def test_a_name_that_the_sdk_would_misread_works_but_is_never_rendered(name):
     space = SearchSpace({name: IntegerRange(1, 9)}, constraints=[Param(name) < 3])
     assert space.size() == 2
     assert space.constraints[0].render(label) is None

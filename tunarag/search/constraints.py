@@ -366,6 +366,7 @@ def _find(parameters: Mapping[str, Parameter], name: str) -> Parameter:
 
 
 def _reference(name: str) -> str:
-    if not name.isidentifier() or keyword.iskeyword(name) or name.startswith("_"):
+    # The Traigent SDK reads `params.get` as a method, and then prunes every trial.
+    if not name.isidentifier() or keyword.iskeyword(name) or name.startswith("_") or name == "get":
         raise _Unrenderable
     return f"params.{name}"
