@@ -1,11 +1,14 @@
 """Keys and results of a byte cache."""
 
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Self
 
 from tunarag.checks import require_integer
 from tunarag.serialization import content_hash
+
+_NAMESPACE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,127}")
 
 
 class CachePrivacy(StrEnum):
@@ -31,8 +34,10 @@ class CacheKey:
     format_version: int = 1
 
     def __post_init__(self) -> None:
-        if not self.namespace.strip():
-            raise ValueError("cache namespace must not be empty")
+        if not _NAMESPACE.fullmatch(self.namespace):
+            raise ValueError(
+                "cache namespace must use 1-128 safe characters: letters, digits, then also _.:-"
+            )
         if len(self.digest) != 64 or self.digest.strip("0123456789abcdef"):
             raise ValueError("cache digest must be a lowercase SHA-256 hex digest")
         require_integer("cache format version", self.format_version, at_least=1)

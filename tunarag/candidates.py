@@ -1,5 +1,6 @@
 """How a candidate is told from others, and how it is written down."""
 
+from dataclasses import is_dataclass
 from typing import Any
 
 from tunarag.domain import REDACTED, Candidate, Secret
@@ -28,8 +29,17 @@ def stored_parameters(candidate: Candidate) -> dict[str, Any]:
 
 
 def _identity(name: str, value: Any) -> Any:
-    plain = canonicalize(value, other=_describe)
+    plain = canonicalize(value, other=_distinguish)
+    if is_dataclass(value) and not isinstance(value, Secret):
+        plain = [type(value).__qualname__, plain]  # two classes may have the same fields
     return secret_digest(plain) if is_sensitive(name) and not isinstance(value, Secret) else plain
+
+
+def _distinguish(value: Any) -> Any:
+    if hasattr(type(value), "get_secret_value"):  # pydantic's, which every description masks alike
+        value = value.get_secret_value()
+        return secret_digest(value.hex() if isinstance(value, bytes) else value)
+    return _describe(value)
 
 
 def _describe(value: Any) -> Any:

@@ -58,7 +58,7 @@ class Settings:
         for name in ("sample_timeout_seconds", "trial_timeout_seconds"):
             if not is_number(getattr(self, name)) or getattr(self, name) <= 0:
                 raise ConfigurationError(f"{name} must be a positive finite number")
-        if not 0 <= self.max_miss_rate <= 1:
+        if not is_number(self.max_miss_rate) or not 0 <= self.max_miss_rate <= 1:
             raise ConfigurationError("max_miss_rate must be between 0 and 1")
 
     @classmethod
@@ -111,10 +111,10 @@ def _read_table(path: str | os.PathLike[str]) -> Mapping[str, Any]:
 
 def _parse(name: str, kind: Any, value: Any, source: str) -> Any:
     problem = ConfigurationError(f"{name} must be {_EXPECTED[kind]} (set in {source})")
-    if isinstance(value, bool) or value == "" or (kind is int and isinstance(value, float)):
+    if isinstance(value, bool) or value == "" or (kind is int and isinstance(value, float) and value % 1):
         raise problem
     try:
         parsed = kind(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise problem from None
     return parsed.expanduser() if isinstance(parsed, Path) else parsed

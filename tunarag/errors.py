@@ -39,6 +39,10 @@ class TunaRAGError(Exception):
         self.retryable = retryable
         self.details: dict[str, Any] = redact(details or {})
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Subclasses take other arguments, so a copy, or a trip between processes, must skip `__init__`.
+        return type(self).__new__, (type(self), *self.args), vars(self)
+
     def as_dict(self) -> dict[str, Any]:
         return {
             "code": self.code.value,

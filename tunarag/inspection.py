@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from types import MemberDescriptorType
 from typing import Any
@@ -15,15 +16,29 @@ def is_a(value: object, kinds: Any) -> bool:
 def attributes_of(value: object) -> dict[str, Any]:
     """What an object holds in its dictionary and its slots."""
     found: dict[str, Any] = {}
-    for kind in type(value).__mro__:
-        if "__slots__" in vars(kind):
-            for name, slot in vars(kind).items():
-                if type(slot) is MemberDescriptorType:
-                    with suppress(AttributeError):
-                        found[name] = slot.__get__(value)
-    with suppress(AttributeError):
+    kind: type = type(value)
+    for name, slot in _slots_of(kind):
+        with suppress(AttributeError):
+            found[name] = slot.__get__(value)
+    if kind.__dictoffset__:
         found.update(object.__getattribute__(value, "__dict__"))
     return found
+
+
+@lru_cache(maxsize=4096)
+def _slots_of(kind: type) -> list[tuple[str, MemberDescriptorType]]:
+    return [
+        (name, slot)
+        for base in kind.__mro__
+        if "__slots__" in vars(base)
+        for name, slot in vars(base).items()
+        if type(slot) is MemberDescriptorType
+    ]
+
+
+def class_member(kind: type, name: str) -> Any:
+    """A member as it was defined, before any descriptor has run."""
+    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
 
 
 def is_model(kind: type) -> bool:

@@ -15,6 +15,7 @@ import math
 import sys
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
@@ -269,9 +270,10 @@ def _rebuild_instance(tag: str, name: str, value: Any) -> Any:
         raise ValueError(f"the stored output needs the type {name}, which is not loaded")
     if (tag == "enum" and issubclass(kind, Enum)) or (tag == "url" and _is_url(kind)):
         return kind(value)
-    if tag == "subclass" and (base := _base_of(kind)) is type(value):
+    base = _base_of(kind)
+    if tag == "subclass" and isinstance(value, base):
         instance = base.__new__(kind, value)
-        if base in (list, dict):
+        if isinstance(value, list | dict):
             base.__init__(instance, value)
         return instance
     if tag == "model" and is_model(kind):
@@ -285,9 +287,10 @@ def _rebuild_instance(tag: str, name: str, value: Any) -> Any:
             hidden = {"extra": extra, "private": private, "fields_set": set(given)}
             return _filled(kind, {"__dict__": fields} | {f"__pydantic_{k}__": v for k, v in hidden.items()})
     if tag == "dataclass" and dataclasses.is_dataclass(kind):
-        instance = _filled(kind, value)
-        if all(hasattr(instance, field.name) for field in dataclasses.fields(kind) if field.init):
-            return instance
+        with suppress(AttributeError):  # a slot that is gone
+            instance = _filled(kind, value)
+            if all(hasattr(instance, field.name) for field in dataclasses.fields(kind) if field.init):
+                return instance
     raise ValueError(f"the type {name} has changed since the output was stored")
 
 

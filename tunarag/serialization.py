@@ -56,6 +56,15 @@ def _stretch(data: bytes) -> str:
     return hashlib.pbkdf2_hmac("sha256", data, b"tunarag:secret", 20_000).hex()
 
 
+def _named(mapping: Mapping[Any, Any]) -> dict[str, Any]:
+    """With keys as JSON writes them. It is shorter if two keys collide, or if one has no such form."""
+    return {
+        str.__str__(key) if isinstance(key, str) else json.dumps(key): item
+        for key, item in mapping.items()
+        if isinstance(key, str | int | float | None)
+    }
+
+
 def _plain(value: Any, masked: bool, other: Callable[[Any], Any]) -> Any:
     kind = type(value)
     if kind is str or kind is int or kind is bool or value is None:
@@ -66,15 +75,15 @@ def _plain(value: Any, masked: bool, other: Callable[[Any], Any]) -> Any:
         return float(value) + 0.0  # -0.0 equals 0.0, so both must hash alike
     if isinstance(value, list | tuple):
         return [_plain(item, masked, other) for item in value]
-    if isinstance(value, Mapping) and all(isinstance(name, str) for name in value):
+    if isinstance(value, Mapping) and len(named := _named(value)) == len(value):
         return {
-            str(name): REDACTED if masked and is_sensitive(name) else _plain(item, masked, other)
-            for name, item in value.items()
+            name: REDACTED if masked and is_sensitive(name) else _plain(item, masked, other)
+            for name, item in named.items()
         }
     if isinstance(value, Secret):
-        return REDACTED if masked else {"$secret": secret_digest(value.value)}
+        return REDACTED if masked else {"$secret": secret_digest(_plain(value.value, False, other))}
     if isinstance(value, str):
-        return str(value)
+        return str.__str__(value)
     if isinstance(value, Set):
         return sorted((_plain(item, masked, other) for item in value), key=_encode)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):

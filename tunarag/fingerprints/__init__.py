@@ -9,8 +9,9 @@ from typing import Any
 from tunarag.fingerprints.credentials import is_credential
 from tunarag.fingerprints.libraries import settings_of
 from tunarag.fingerprints.origins import qualified_name
+from tunarag.fingerprints.reports import CodeDigest, can_report, report_of
 from tunarag.fingerprints.state import State
-from tunarag.fingerprints.walk import CodeDigest, Walk, can_report, combine, report_of
+from tunarag.fingerprints.walk import Walk, combine
 from tunarag.inspection import attributes_of, is_a, is_model
 from tunarag.redaction import redact_text
 

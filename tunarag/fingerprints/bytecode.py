@@ -42,8 +42,8 @@ class Reading:
     imports: set[tuple[int, str]] = field(default_factory=set)
     words: set[str] = field(default_factory=set)
     """Every name, and every short string, in the code."""
-    passed: set[str] = field(default_factory=set)
-    """Variables that are handed to other code, as a tool is to an agent."""
+    passed: set[Route] = field(default_factory=set)
+    """What is used whole or handed to other code, as a tool is to an agent."""
     reads: set[Route] = field(default_factory=set)
     writes: list[tuple[Route, Operand]] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
@@ -221,13 +221,15 @@ class _Reader:
             targets = self.variables.get(argument, _UNKNOWN) & own if is_nonlocal else _UNKNOWN
         value = self._pop_into(argument) if verb == "STORE" else _UNKNOWN
         self.reading.writes += [(target, value) for target in targets]
+        if place != "DEREF":
+            self._pass([value])
         if place == "DEREF" and not targets:
             self.variables[argument] = value
 
     def _call(self, count: int) -> None:
         first, second, *operands = self._take(count + 2)
         keys = [*range(count - len(self.keywords)), *self.keywords]
-        arguments: dict[int | str, Operand] = dict(zip(keys, operands, strict=True))  # type: ignore[arg-type]
+        arguments: dict[int | str, Operand] = dict(zip(keys, operands, strict=True))
         self.keywords = ()
         self._mask(arguments.items())
         self._pass(operands)
@@ -265,7 +267,7 @@ class _Reader:
                 self.masked.update(route[0].key for route in operand if route[0].kind == "constant")
 
     def _pass(self, operands: list[Operand]) -> None:
-        self.reading.passed.update(route[-1].key for operand in operands for route in operand)
+        self.reading.passed.update(*operands)
 
     def _push(self, operand: Operand, slots: int = 1) -> None:
         self.reading.reads |= operand

@@ -5,19 +5,16 @@ import re
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from tunarag.fingerprints.origins import is_own
+from tunarag.fingerprints.origins import is_own, names
 from tunarag.inspection import attributes_of, is_model
 
-
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
 # Objects that carry no configuration: whole packages, then classes as "package.Class".
-_INERT = _names(
+_INERT = names(
     """logging loguru structlog threading _thread asyncio _asyncio queue _queue concurrent multiprocessing
     anyio uvloop contextvars _contextvars random _random ssl socket httpx httpcore requests urllib3 aiohttp
     opentelemetry prometheus_client tqdm rich tenacity langsmith _abc weakref _weakrefset
+    pydantic_core.PydanticUndefinedType dataclasses._MISSING_TYPE openai.NotGiven openai.Omit
+    inspect.Signature builtins.BaseException google.CallableSpec
     itertools.count numpy.Generator numpy.RandomState pydantic._SecretBase tunarag.Secret
     openai.BaseClient anthropic.BaseClient google.Client google.BaseApiClient
     langchain_core.BaseCallbackHandler langchain_core.BaseCallbackManager langchain_core.BaseRateLimiter
@@ -28,38 +25,38 @@ _INERT = _names(
 # Packages whose plain objects hold their settings, and little else, in their attributes.
 _TRANSPARENT = tuple(
     f"{package}."
-    for package in _names(
+    for package in names(
         """langchain_core langchain langchain_classic langchain_text_splitters langgraph google.adk tunarag
         ragas pydantic abc builtins types argparse string textwrap collections typing"""
     )
 )
-_STORES = _names("langchain_core.VectorStore langchain_core.BaseRetriever langchain_core.BaseStore")
-_MODELS = _names("langchain_core.BaseLanguageModel langchain_core.Embeddings google.BaseLlm")
+_STORES = names("langchain_core.VectorStore langchain_core.BaseRetriever langchain_core.BaseStore")
+_MODELS = names("langchain_core.BaseLanguageModel langchain_core.Embeddings google.BaseLlm")
 _ONLY = {
-    "langgraph.CompiledStateGraph": _names(
+    "langgraph.CompiledStateGraph": names(
         "builder config store interrupt_before_nodes interrupt_after_nodes"
     ),
-    "langgraph.StateGraph": _names(
+    "langgraph.StateGraph": names(
         "nodes edges branches waiting_edges state_schema input_schema output_schema context_schema"
     ),
-    "langgraph.BaseChannel": _names("typ operator"),
-    "langgraph.InMemoryStore": _names("_data index_config"),
-    "google.Runner": _names("agent app plugin_manager memory_service artifact_service"),
-    "pydantic.FieldInfo": _names(
+    "langgraph.BaseChannel": names("typ operator"),
+    "langgraph.InMemoryStore": names("_data index_config"),
+    "google.Runner": names("agent app plugin_manager memory_service artifact_service"),
+    "pydantic.FieldInfo": names(
         "annotation default default_factory alias title description examples metadata"
     ),
-    "jinja2.Template": _names("root_render_func blocks"),
-    "tiktoken.Encoding": _names("name"),
+    "jinja2.Template": names("root_render_func blocks"),
+    "tiktoken.Encoding": names("name"),
 }
 _NEVER = {
-    "langchain_core.Runnable": _names("_repr callbacks callback_manager verbose custom_get_token_ids"),
-    "langchain_core.BaseLanguageModel": _names("i cache"),  # `i` is a fake model's place in its replies
-    "langchain_core.BaseMessage": _names("id"),
-    "langchain_core.BaseTool": _names("_injected_args_keys"),
-    "google.BaseAgent": _names("parent_agent"),
+    "langchain_core.Runnable": names("_repr callbacks callback_manager verbose custom_get_token_ids"),
+    "langchain_core.BaseLanguageModel": names("i cache"),  # `i` is a fake model's place in its replies
+    "langchain_core.BaseMessage": names("id"),
+    "langchain_core.BaseTool": names("_injected_args_keys"),
+    "google.BaseAgent": names("parent_agent"),
 }
 # All that is taken from an object that is otherwise opaque.
-_LABELS = _names("model model_name collection_name _collection_name index_name table_name namespace")
+_LABELS = names("model model_name collection_name _collection_name index_name table_name namespace")
 _RANDOM_ID = re.compile(r"[0-9a-f]{8}-?[0-9a-f]{4}-?4[0-9a-f]{3}-?[0-9a-f]{4}-?[0-9a-f]{12}")
 
 
@@ -79,11 +76,11 @@ def rule_for(kind: type) -> Rule:
     lineage = frozenset(f"{_package(base)}.{base.__name__}" for base in bases)
     inert = not is_own(kind) and bool(_INERT & (lineage | {_package(base) for base in bases}))
     foreign = [base for base in bases if not f"{base.__module__}.".startswith(_TRANSPARENT)]
-    only = next((names for name, names in _ONLY.items() if name in lineage), None)
+    only = next((kept for name, kept in _ONLY.items() if name in lineage), None)
     has_fields = is_model(kind) or dataclasses.is_dataclass(kind)
     is_native = not is_own(kind) and kind.__module__ == "builtins"
     opaque = (bool(foreign) or is_native) and not has_fields and only is None
-    never = {name for owner, names in _NEVER.items() if owner in lineage for name in names}
+    never = {name for owner, dropped in _NEVER.items() if owner in lineage for name in dropped}
     for base in kind.__mro__:
         never.update(name for name, member in vars(base).items() if isinstance(member, cached_property))
     if is_model(kind) and bases:
@@ -96,12 +93,13 @@ def rule_for(kind: type) -> Rule:
 
 def settings_of(value: Any) -> dict[str, Any]:
     """The attributes that configure an object, without its lazy caches and clients."""
-    rule, held = rule_for(type(value)), attributes_of(value)
+    kind: type = type(value)
+    rule, held = rule_for(kind), attributes_of(value)
     if rule.inert:
         return {}
-    if is_model(type(value)):
+    if is_model(kind):
         held |= (held.get("__pydantic_extra__") or {}) | (held.get("__pydantic_private__") or {})
-    if rule.opaque and not is_own(type(value)):
+    if rule.opaque and not is_own(kind):
         return {name: item for name, item in held.items() if name in _LABELS and type(item) is str}
     if "langchain_core.InMemoryVectorStore" in rule.lineage and "store" in held:
         # The vectors follow from the texts and the embedding model, and a hosted one never repeats them.

@@ -4,7 +4,7 @@ import csv
 import site
 import sys
 import sysconfig
-from functools import cache
+from functools import cache, lru_cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -14,17 +14,26 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 
 
+def names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 def is_own(subject: Any) -> bool:
     """Whether a function, class or module was written by the user."""
     if type(subject) is FunctionType:
         return _is_own_file(subject.__code__.co_filename)
-    if not isinstance(subject, ModuleType):
-        if not subject.__flags__ & 1 << 9:  # not a heap type, so written in C
-            return False
-        if subject.__module__ not in sys.modules:
-            return True
-        subject = sys.modules[subject.__module__]
-    namespace = object.__getattribute__(subject, "__dict__")
+    return _is_own_module(subject) if isinstance(subject, ModuleType) else _is_own_class(subject)
+
+
+@lru_cache(maxsize=4096)
+def _is_own_class(kind: type) -> bool:
+    if not kind.__flags__ & 1 << 9:  # not a heap type, so written in C
+        return False
+    return kind.__module__ not in sys.modules or _is_own_module(sys.modules[kind.__module__])
+
+
+def _is_own_module(module: ModuleType) -> bool:
+    namespace = object.__getattribute__(module, "__dict__")
     name = namespace.get("__name__", "")
     if file := namespace.get("__file__") or next(iter(namespace.get("__path__", ())), None):
         return name == "__main__" or _is_own_file(file)

@@ -5,37 +5,37 @@ component's own code can call it.
 """
 
 import dataclasses
-import inspect
 from array import array
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
-from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from tunarag.fingerprints.bytecode import ANY_KEY, Call, Operand, Route, Step, read
-from tunarag.fingerprints.origins import is_own
-from tunarag.inspection import attributes_of, is_a, is_model
+from tunarag.fingerprints.origins import is_own, names
+from tunarag.inspection import attributes_of, class_member, is_a, is_model
 
 ATOMS = frozenset({str, int, float, bool, bytes, complex, type(None), type(...)})
 Arguments = Mapping[int | str, list[Any]]
 Scope = Mapping[Step, list[Any]]
 
-_CONTAINERS = list | dict | set | deque | bytearray | array
-_MUTATORS = frozenset(
+_CONTAINERS = (list, dict, set, deque, bytearray, array)
+_TALLIES = (int, float, type(None), *_CONTAINERS)
+_MUTATORS = names(
     "append appendleft extend extendleft insert add update setdefault subtract pop popleft popitem remove "
-    "discard clear move_to_end rotate __setitem__ __delitem__".split()
+    "discard clear move_to_end rotate __setitem__ __delitem__"
 )
 _MUTATING_FUNCTIONS = frozenset({"heappush", "heappop", "heappushpop", "heapreplace", "insort"})
 _DEFERRING_FUNCTIONS = frozenset({"partial", "to_thread", "submit"})
 _CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__", "model_post_init", "__init_subclass__"})
 _SETTERS = frozenset({"__setitem__", "__delitem__", "__setattr__", "__setstate__", "__iadd__"})
 # What TunaRAG and the frameworks call on an object that they are given.
-_ENTRY_POINTS = frozenset(
+_ENTRY_POINTS = names(
     "invoke stream batch run run_async evaluate score single_turn_ascore suggest observe replay begin "
     "discard start plan record should_stop generate embed_query embed_documents similarity_search "
-    "create_session".split()
+    "create_session"
 )
 _MAX_FAN_OUT = 64
 _MAX_NESTING = 40
@@ -53,6 +53,7 @@ class State:
     def __init__(self) -> None:
         self._written: dict[int, set[Any]] = {}
         self._counted: set[tuple[int, Any]] = set()
+        self._read: dict[int, set[Any]] = {}
         self._traced: dict[Any, Any] = {}
         self._nesting = 0
         self.stale = False
@@ -67,6 +68,20 @@ class State:
     def written_keys(self, owner: Any) -> set[Any]:
         self._counted.add((id(owner), None))
         return self._written.get(id(owner), set())
+
+    def configuration(self, owner: Any, entries: dict[Any, Any]) -> dict[Any, Any]:
+        """The entries of a dictionary or object that are not state.
+
+        A pipeline and a scorer often keep their tallies side by side. So where this code keeps one, and
+        reads only by name, the numbers and collections that it never reads are left out too.
+        """
+        written, read = self.written_keys(owner), self._read.get(id(owner), set())
+        by_name = written and ANY_KEY not in read and (is_a(owner, dict) or _is_wholly_own(type(owner)))
+        return {
+            key: item
+            for key, item in entries.items()
+            if key not in written and not (by_name and key not in read and is_a(item, _TALLIES))
+        }
 
     def restart(self) -> None:
         self._counted.clear()
@@ -131,8 +146,23 @@ class State:
         for call in reading.calls:
             self._trace_call(call, scope)
         for route in reading.reads:
+            self._note_read(route, scope)
             if route[-1].kind == "attribute":
                 self._trace_call(Call(route, {}), scope)  # a property, or a method used as a callback
+
+        for route in reading.passed:
+            self._note_read((*route, Step("item", ANY_KEY)), scope)
+
+    def _note_read(self, route: Route, scope: Scope) -> None:
+        kind, key = route[-1]
+        if any(step.key is ANY_KEY for step in route):
+            key = ANY_KEY
+        for owner in self._resolve(route[:-1], scope):
+            is_method = kind == "attribute" and is_a(owner, dict) and key != "get"
+            keys, wanted = self._read.setdefault(id(owner), set()), ANY_KEY if is_method else key
+            if wanted not in keys:
+                keys.add(wanted)
+                self.stale |= id(owner) in self._written and (id(owner), None) in self._counted
 
     def _write(self, owner: Any, step: Step, values: list[Any]) -> None:
         if type(owner) is _Unborn:
@@ -217,9 +247,11 @@ class State:
             return [owner.kind] if step.key == "__class__" else self._step(owner.kind, step)
         if step.key == "__class__":
             return [type(owner)]
-        private = attributes_of(owner).get("__pydantic_private__") if is_model(type(owner)) else None
-        held = {} if is_a(owner, type) else attributes_of(owner) | (private or {})
-        return [held[step.key] if step.key in held else inspect.getattr_static(owner, step.key, None)]
+        if is_a(owner, type):
+            return [class_member(owner, step.key)]
+        held = attributes_of(owner)
+        held |= held.get("__pydantic_private__") or {}
+        return [held[step.key] if step.key in held else class_member(type(owner), step.key)]
 
     def _mark(self, owner: Any, key: Any) -> None:
         keys = self._written.setdefault(id(owner), set())
@@ -237,8 +269,8 @@ def closure_of(function: FunctionType) -> dict[str, Any]:
 
 
 def defaults_of(function: FunctionType) -> dict[str, Any]:
-    names = function.__code__.co_varnames[: function.__code__.co_argcount]
-    positional = zip(reversed(names), reversed(function.__defaults__ or ()), strict=False)
+    parameters = function.__code__.co_varnames[: function.__code__.co_argcount]
+    positional = zip(reversed(parameters), reversed(function.__defaults__ or ()), strict=False)
     return dict(positional) | (function.__kwdefaults__ or {})
 
 
@@ -253,6 +285,10 @@ def function_of(member: Any) -> Any:
     return member if type(member) is FunctionType or "__wrapped__" in attributes_of(member) else None
 
 
+def _is_wholly_own(kind: type) -> bool:
+    return kind is SimpleNamespace or all(map(is_own, kind.__mro__[:-1]))
+
+
 def _own_members(kind: type) -> Iterator[str]:
     return (name for base in kind.__mro__ if is_own(base) for name in list(vars(base)))
 
@@ -262,6 +298,6 @@ def _after(leading: Any, arguments: Arguments) -> Arguments:
     return {**{position: [value] for position, value in enumerate(leading)}, **shifted}
 
 
-def _by_name(arguments: Arguments, names: tuple[str, ...]) -> Arguments:
-    positions: dict[int | str, str] = dict(enumerate(names))
+def _by_name(arguments: Arguments, parameters: tuple[str, ...]) -> Arguments:
+    positions: dict[int | str, str] = dict(enumerate(parameters))
     return {positions.get(key, key): values for key, values in arguments.items() if values}

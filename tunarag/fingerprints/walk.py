@@ -6,14 +6,12 @@ import hashlib
 import inspect
 import io
 import operator
-import os
 import re
 import sys
 import typing
 from array import array
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping
-from contextvars import ContextVar
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
@@ -38,8 +36,10 @@ from zoneinfo import ZoneInfo
 from tunarag.fingerprints.bytecode import Reading, read
 from tunarag.fingerprints.credentials import is_credential, scrubbed
 from tunarag.fingerprints.libraries import rule_for, settings_of
-from tunarag.fingerprints.origins import is_own, own_module_code, qualified_name
+from tunarag.fingerprints.origins import is_own, names, qualified_name
+from tunarag.fingerprints.reports import CodeDigest, can_report, disclaims, report_of
 from tunarag.fingerprints.state import ATOMS, State, closure_of, defaults_of, function_of
+from tunarag.fingerprints.surroundings import environment_settings, imported_modules, reads_files
 from tunarag.inspection import attributes_of, is_a, is_model
 
 MAX_DEPTH = 100
@@ -49,46 +49,14 @@ _PRINTABLE = (
     *(dt.date, dt.time, dt.timedelta, dt.timezone, ZoneInfo, Decimal, Fraction, UUID, PurePath),
     *(range, slice, operator.itemgetter, operator.attrgetter),
 )
-_FILE_READERS = frozenset(
-    "read_text read_bytes read_csv read_json read_parquet read_excel load_local loadtxt".split()
-)
-_WRITE_MODES = frozenset({"w", "a", "x", "wb", "ab", "xb", "wt", "at"})
-_SETTING_VARIABLE = re.compile(
-    r"(?:[A-Z0-9]+_)*(?:MODEL|DEPLOYMENT|PROMPT|TEMPERATURE|TOP_[KP]|CHUNK|COLLECTION|INDEX)(?:_[A-Z0-9]+)*"
-)
-_CLASS_MACHINERY = frozenset(
+_CLASS_MACHINERY = names(
     "_abc_impl _is_protocol _is_runtime_protocol _member_names_ _member_map_ _value2member_map_ "
-    "_unhashable_values_ _hashable_values_ _unhashable_values_map_ _all_bits_ model_post_init".split()
+    "_unhashable_values_ _hashable_values_ _unhashable_values_map_ _all_bits_ model_post_init"
 )
-_reporting: ContextVar[frozenset[int]] = ContextVar("reporting", default=frozenset())
-
-
-class CodeDigest(dict[str, Any]):
-    """Plain data that also remembers its parts, for as long as it is not copied."""
-
-    parts: Mapping[str, str]
 
 
 def combine(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode("utf-8", "surrogatepass")).hexdigest()
-
-
-def can_report(value: Any) -> bool:
-    """Whether the object has a `fingerprint()` that is not already running, and that led here."""
-    if is_a(value, type | ModuleType) or id(value) in _reporting.get():
-        return False
-    method = inspect.getattr_static(value, "fingerprint", None)
-    if type(method) is FunctionType:
-        return method.__code__.co_argcount - len(method.__defaults__ or ()) <= 1
-    return is_a(method, staticmethod | classmethod)
-
-
-def report_of(value: Any) -> Any:
-    token = _reporting.set(_reporting.get() | {id(value)})
-    try:
-        return value.fingerprint()
-    finally:
-        _reporting.reset(token)
 
 
 class Walk:
@@ -135,7 +103,7 @@ class Walk:
         digest = self.digest(report)
         if is_a(report, dict) and report.get("identity") is not None:
             self.vouched = vouched
-        elif _disclaims(report, set()):
+        elif disclaims(report, set()):
             self.vouched = False
         return digest
 
@@ -145,7 +113,7 @@ class Walk:
         if kind in (dict, MappingProxyType, CodeDigest):
             return self._entries(value, dict(value))
         if kind is set or kind is frozenset:
-            return ["set", *sorted(map(self.digest, sorted(list(value), key=_outline)))]
+            return ["set", *sorted(map(self.digest, sorted(value.copy(), key=_outline)))]
         if kind is FunctionType:
             return self._function(value)
         if issubclass(kind, type):
@@ -181,8 +149,8 @@ class Walk:
 
     def _entries(self, owner: Any, entries: dict[Any, Any]) -> Iterator[str]:
         """Sorted, since the order of a dictionary that was built from a set differs in each process."""
-        written = self.state.written_keys(owner)
-        keyed = [(self.digest(key), key, item) for key, item in entries.items() if key not in written]
+        kept = self.state.configuration(owner, entries)
+        keyed = [(self.digest(key), key, item) for key, item in kept.items()]
         for key_digest, key, item in sorted(keyed, key=operator.itemgetter(0)):
             digest = "credential" if is_credential(key, item) else self.digest(item)
             if digest != _STATE:
@@ -212,44 +180,36 @@ class Walk:
         if wrapped := attributes.get("__wrapped__"):
             yield self.digest(wrapped, label=False)
 
-    def _visible(self, namespace: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    def _visible(self, namespace: dict[str, Any], wanted: Iterable[str]) -> dict[str, Any]:
         return {
             name: namespace[name]
-            for name in names
+            for name in wanted
             if name in namespace and not name.startswith("__") and not self.state.is_written(namespace, name)
         }
 
     def _variables(
         self, variables: dict[str, Any], reading: Reading, within: tuple[int, ...] = ()
     ) -> Iterator[str]:
+        passed = {route[-1].key for route in reading.passed}
         for name, value in sorted(variables.items(), key=operator.itemgetter(0)):
             yield name
-            yield self.named(name, value, label=name in reading.passed)
+            yield self.named(name, value, label=name in passed)
             if is_a(value, ModuleType) and is_own(value) and id(value) not in within:
                 # Of the user's own module, only the names that this code mentions. A submodule may not be
                 # loaded yet, so it counts only where the code reaches it by a dot.
                 dotted = {route[-1].key for route in reading.reads if route[-1].kind == "attribute"}
-                names = reading.words if "getattr" in reading.globals else dotted
-                yield from self._variables(self._visible(vars(value), names), reading, (*within, id(value)))
+                wanted = reading.words if "getattr" in reading.globals else dotted
+                yield from self._variables(self._visible(vars(value), wanted), reading, (*within, id(value)))
 
     def _surroundings(self, reading: Reading, package: str) -> Iterator[str]:
-        """What the code takes from files, the environment and imports of its own."""
-        opens_to_read = "open" in reading.words and not reading.words & _WRITE_MODES
-        if opens_to_read or reading.words & _FILE_READERS:
-            self.vouched = False
-        if reading.words & {"environ", "getenv"}:
-            for name in sorted(filter(_SETTING_VARIABLE.fullmatch, reading.words)):
-                yield self.named(f"${name}", None if is_credential(name, "") else os.environ.get(name))
-        for level, relative in sorted(reading.imports):
-            parent = package.rsplit(".", level - 1)[0] if level else ""
-            name = f"{parent}.{relative}".strip(".")
-            if name not in self._imported:
-                self._imported.add(name)
-                if code := own_module_code(name):
-                    self.parts[f"module {name}"].append(read(code).digest)
-                    yield read(code).digest
-                    is_package = code.co_filename.endswith("__init__.py")
-                    yield from self._surroundings(read(code), name if is_package else name.rpartition(".")[0])
+        modules = dict(imported_modules(reading, package, self._imported))
+        for name, module in modules.items():
+            self.parts[f"module {name}"].append(module.digest)
+            yield module.digest
+        for each in (reading, *modules.values()):
+            self.vouched &= not reads_files(each)
+            for name, value in environment_settings(each).items():
+                yield self.named(f"${name}", value)
 
     def _class(self, kind: Any) -> Iterator[str]:
         yield qualified_name(kind)
@@ -311,12 +271,14 @@ class Walk:
         if is_own(kind):
             self.state.trace_instance(value)
         yield self.digest(kind)
-        wrapped = attributes_of(value).get("__wrapped__")
+        wrapped = attributes_of(value).get("__wrapped__") if callable(value) else None
         if wrapped is not None and not is_own(kind):  # as with `functools.cache`
             yield self.digest(wrapped, label=False)
             return
         rule = rule_for(kind)
-        is_log = issubclass(kind, io.IOBase) and "r" not in str(inspect.getattr_static(value, "mode", "w"))
+        is_log = kind in (io.TextIOWrapper, io.BufferedWriter, io.StringIO) and "r" not in attributes_of(
+            value
+        ).get("mode", "w")
         if rule.opaque and not (rule.inert or is_log):
             self.vouched = False
         if issubclass(kind, dict):
@@ -336,7 +298,7 @@ class Walk:
         if self._depth > 1 or not is_own(kind):
             yield from self._entries(value, settings)
             return
-        for name in sorted(settings.keys() - self.state.written_keys(value)):
+        for name in sorted(self.state.configuration(value, settings)):
             yield name
             yield self.named(name, settings[name])
 
@@ -365,12 +327,3 @@ def _is_written_by_hand(function: Any) -> bool:
         and not function.__globals__.get("__name__", "").startswith("namedtuple_")
         and function.__name__ != "__annotate__"
     )
-
-
-def _disclaims(report: Any, seen: set[int]) -> bool:
-    if not is_a(report, dict | list | tuple) or id(report) in seen:
-        return False
-    seen.add(id(report))
-    if not is_a(report, dict):
-        return any(_disclaims(item, seen) for item in report)
-    return report.get("vouched") is False or any(_disclaims(item, seen) for item in report.values())
