@@ -82,6 +82,9 @@ from .datasets.synthetic import SyntheticGenerationRequest as SyntheticGeneratio
 from .datasets.synthetic import SyntheticGenerationResponse as SyntheticGenerationResponse
 from .datasets.synthetic import SyntheticQA as SyntheticQA
 from .datasets.synthetic import SyntheticQAProvider as SyntheticQAProvider
+from .engine.confirmation import aconfirm as aconfirm
+from .engine.confirmation import confirm as confirm
+from .engine.lineup import confirmation_samples as confirmation_samples
 from .engine.optimizer import Optimizer as Optimizer
 from .engine.study import Progress as Progress
 from .evaluation.answers import Contains as Contains
@@ -93,10 +96,12 @@ from .evaluation.ranking import NDCG as NDCG
 from .evaluation.ranking import HitRate as HitRate
 from .evaluation.ranking import Precision as Precision
 from .evaluation.ranking import Recall as Recall
+from .execution.cluster import DaskExecutor as DaskExecutor
 from .integrations.chat_questions import ChatModelQAProvider as ChatModelQAProvider
 from .integrations.ragas import RagasEvaluator as RagasEvaluator
 from .integrations.ragas import RagasSampleMapper as RagasSampleMapper
 from .integrations.rubric import RubricJudge as RubricJudge
+from .metering import current_meter as current_meter
 from .policies import ChanceConstraint as ChanceConstraint
 from .policies import Convergence as Convergence
 from .policies import Exploration as Exploration

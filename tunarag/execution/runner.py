@@ -40,6 +40,10 @@ class Runner:
         self._reuse = reuse
         self._retrier = Retrier(Role.PIPELINE, policy, slots, sleeper)
 
+    @property
+    def reuses(self) -> bool:
+        return self._reuse is not None
+
     async def run(self, journal: Journal, job: Job) -> Ran:
         """Returns when the pipeline has finished, with the write under way."""
         return await self.reuse(journal, job) or await self.call(journal, job)
@@ -48,7 +52,7 @@ class Runner:
         """A copy of a sample paid for earlier. It lacks an output only if it has all these scores."""
         if self._reuse is None:
             return None
-        key = self._reuse_key(journal, job)
+        key = self.reuse_key(journal.study_id, job)
         try:
             found = await self._reuse.find(key)
         except UnreadableEntry as error:
@@ -146,13 +150,14 @@ class Runner:
             job.example.id,
             job.example.key,
             job.held_out,
-            reuse_key=self._reuse_key(journal, job),
+            reuse_key=self.reuse_key(journal.study_id, job),
             request_key=job.request_key,
             position=job.position,
         )
 
-    def _reuse_key(self, journal: Journal, job: Job) -> str:
-        scope = "" if self._fingerprint.vouched else journal.study_id
+    def reuse_key(self, study_id: str, job: Job) -> str:
+        """All that the output depends on. That includes the study, unless the pipeline is vouched for."""
+        scope = "" if self._fingerprint.vouched else study_id
         key = hashlib.sha256(f"{self._fingerprint.digest}/{scope}/{job.trial.candidate_hash}/".encode())
         key.update(canonical_json(self._adapter.input_identity(job.example.example)))
         return key.hexdigest()
