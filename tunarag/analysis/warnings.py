@@ -12,6 +12,10 @@ from tunarag.evaluation.objective import USAGE_METRICS
 _SHOWN = 5
 
 
+class LikelyMistake(str):
+    """A warning about the program itself, and not about how its samples went."""
+
+
 def warnings_for(result: OptimizationResult, scoring: Scoring, inert: Mapping[str, int]) -> Iterator[str]:
     best, errors = result.best_trial, scoring.table.errors
     cause = f" The most common error: {_commonest(errors)}." if errors else ""
@@ -23,7 +27,7 @@ def warnings_for(result: OptimizationResult, scoring: Scoring, inert: Mapping[st
         if missing := [str(t.sequence) for t in result.trials if t.misses and t.score is None]:
             yield f"Not ranked, for missing too many examples or failing: trials {_some(missing)}.{cause}"
     for name, pairs in inert.items():
-        yield (
+        yield LikelyMistake(
             f"The parameter {name!r} seems to do nothing: its values gave identical outputs in all {pairs} "
             "comparisons. Check that the pipeline reads it under this name."
         )

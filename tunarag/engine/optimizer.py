@@ -1,6 +1,7 @@
 """The library's entry point."""
 
 import asyncio
+import logging
 import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -8,6 +9,7 @@ from typing import Any, Self, Unpack
 
 from tunarag import threads
 from tunarag.analysis.result import OptimizationResult
+from tunarag.analysis.warnings import LikelyMistake
 from tunarag.checks import require_integer
 from tunarag.config import Settings
 from tunarag.contracts import Cache, Dataset, Evaluator, EventCallback, SampleStrategy, SearchStrategy
@@ -29,6 +31,8 @@ from tunarag.stopping import StopCondition
 from tunarag.storage.store import SQLiteStore
 from tunarag.storage.studies import AnyRow
 from tunarag.threads import in_thread
+
+_log = logging.getLogger("tunarag")
 
 
 class Optimizer:
@@ -184,7 +188,10 @@ class Optimizer:
         known = {trial_id: trial.candidate for trial_id, trial in begun.items()}
         result = await in_thread(self._load, study_id, known)
         for warning in result.warnings:
-            warnings.warn(warning, stacklevel=1)
+            if isinstance(warning, LikelyMistake):
+                warnings.warn(warning, stacklevel=1)
+            else:
+                _log.warning("%s", warning)
         return result
 
     def _load(self, study_id: str, known: Mapping[str, Candidate] | None = None) -> OptimizationResult:
