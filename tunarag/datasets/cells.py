@@ -41,7 +41,9 @@ class SpelledFloat(float):
 def is_blank(value: Any) -> bool:
     if isinstance(value, str):
         return not value or value.isspace()
-    return value is None or (isinstance(value, float) and math.isnan(value))  # NaN is a data frame's blank
+    # A data frame's blanks are NaN, NA and NaT.
+    is_nan = isinstance(value, float) and math.isnan(value)
+    return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")
 
 
 def as_text(value: Any) -> str:

@@ -27,6 +27,8 @@ def delimited_records(text: str, source: Source, naming: Naming, delimiter: str 
         raise ValueError(f"delimiter must be one character, not {delimiter!r}")
     if not text.strip():
         raise source.error("the file is empty")
+    if "\0" in text[:2]:
+        raise source.error("this is not UTF-8 text; save it as UTF-8, or pass its encoding", 1)
     # The limit belongs to the whole process, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_FILE_BYTES))
     usual = "\t,;|" if source.name.lower().endswith((".tsv", ".tab")) else ",;\t|"
@@ -48,8 +50,6 @@ def _layout(top: str, delimiters: str, source: Source, naming: Naming) -> tuple[
         if (header := find_header(list(islice(rows, HEADER_WITHIN)), naming))
     ]
     if not layouts:
-        if "\0" in top:
-            raise source.error("this is not UTF-8 text; save it as UTF-8, or pass its encoding", 1)
         raise source.error(naming.no_question(), 1)
     return max(layouts, key=lambda layout: (layout[1].fields, len(layout[1].cells)))
 

@@ -17,9 +17,18 @@ def plain_hash(data: Any, namespace: str) -> str:
 
 def derived_id(example: EvaluationExample, metadata: Mapping[str, Any]) -> str:
     """The id of an example that was given none, from its fields and this part of its metadata."""
-    content = example.semantic_data() | {"metadata": metadata}
+    content = example.semantic_data() | {"metadata": _spelled(metadata)}
     del content["id"]
     return plain_hash(content, "tunarag:example-id:v1")
+
+
+def _spelled(value: Any) -> Any:
+    """Floats as V0.3 wrote them, so that its ids, and the splits that follow from them, stay the same."""
+    if isinstance(value, dict):
+        return {name: _spelled(item) for name, item in value.items()}
+    if isinstance(value, tuple):
+        return [_spelled(item) for item in value]
+    return f"{value:.15g}" if isinstance(value, float) else value
 
 
 def dataset_version(examples: Iterable[EvaluationExample]) -> str:

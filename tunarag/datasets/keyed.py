@@ -35,13 +35,14 @@ class KeyedExample:
         )
 
 
-def keyed(example: Any, position: int) -> KeyedExample:
+def keyed(example: Any, position: int, version: str = "") -> KeyedExample:
     """An example of the user's own type is known by its `id` key or attribute, else by its position."""
     if isinstance(example, EvaluationExample):
         return KeyedExample(example.id, plain_hash(_unsplit(example), _NAMESPACE), example, example.split)
     own_id = example.get("id") if isinstance(example, Mapping) else getattr(example, "id", None)
     usable = is_integer(own_id) or (isinstance(own_id, str) and own_id.strip())
-    return KeyedExample(str(own_id if usable else position), _key(example), example, DatasetSplit.OPTIMIZE)
+    key = _key(example, position, version)
+    return KeyedExample(str(own_id if usable else position), key, example, DatasetSplit.OPTIMIZE)
 
 
 async def load_examples(dataset: Dataset) -> list[KeyedExample]:
@@ -54,11 +55,11 @@ async def load_examples(dataset: Dataset) -> list[KeyedExample]:
     examples = [example async for example in dataset]
     if not examples:
         raise DatasetError("dataset must contain at least one example")
-    return await in_thread(_keyed_all, examples)
+    return await in_thread(_keyed_all, examples, str(getattr(dataset, "version", "")))
 
 
-def _keyed_all(examples: Sequence[Any]) -> list[KeyedExample]:
-    items = [keyed(example, position) for position, example in enumerate(examples)]
+def _keyed_all(examples: Sequence[Any], version: str) -> list[KeyedExample]:
+    items = [keyed(example, position, version) for position, example in enumerate(examples)]
     uses = Counter(item.id for item in items)
     return [
         item if uses[item.id] == 1 else dataclasses.replace(item, id=f"{item.id}#{position}")
@@ -72,7 +73,7 @@ def _unsplit(example: EvaluationExample) -> dict[str, Any]:
     return content
 
 
-def _key(example: Any) -> str:
+def _key(example: Any, position: int, version: str) -> str:
     try:
         # Only data that JSON gives back unchanged, or else (1,) and [1] would share a key.
         if json.loads(json.dumps(example, allow_nan=False)) == example:
@@ -81,7 +82,9 @@ def _key(example: Any) -> str:
         pass
     from tunarag.fingerprints import fingerprint_of  # slow to import, and plain examples never need it
 
-    return fingerprint_of(example).digest
+    found = fingerprint_of(example)
+    # Two examples with hidden content can share a digest. Then only the dataset's version can vouch.
+    return found.digest if found.vouched else plain_hash([found.digest, version, position], _NAMESPACE)
 
 
 def _shown(value: Any) -> Any:

@@ -52,7 +52,8 @@ def resolve_header(header: Header, source: Source, naming: Naming) -> dict[str, 
 
 def rows_below(header: Header, rows: Iterable[Row], source: Source) -> Iterator[Row]:
     """Leaves out titles above the header, and the copies of it that joined files have."""
-    named = max(_count(header.cells), 3)  # two cells can be a label and its value
+    # Above a header that is beyond doubt, two cells can be a label and its value.
+    named = max(_count(header.cells), 3 if header.fields > 1 else 2)
     last = header.cells[-1]
     for at, cells in rows:
         if at < header.at and _count(cells) >= named:
@@ -67,10 +68,12 @@ def table_records(header: Header, rows: Iterable[Row], source: Source, fix: str)
     """`fix` says what to do about a cell to the right of the last named column."""
     width = max(position for position, name in enumerate(header.cells, 1) if name)
     names = [name or f"column {position}" for position, name in enumerate(header.cells[:width], 1)]
+    blanks = dict.fromkeys(names, "")  # the first record names every column, even if its row is short
     for at, cells in rows:
         if len(cells) > width and _count(cells[width:]):
             raise source.error(f"there is a cell beyond the header's {width} columns; {fix}", at)
-        yield at, dict(zip(names, cells + [""] * (width - len(cells)), strict=False))
+        yield at, blanks | dict(zip(names, cells, strict=False))
+        blanks = {}
 
 
 def _count(cells: Sequence[str]) -> int:

@@ -1,4 +1,4 @@
-"""Metrics of the retrieved documents. A relevant item counts once, however many chunks of it are retrieved."""
+"""Metrics of the retrieved documents. A relevant item counts once, however often it is retrieved."""
 
 import math
 from abc import ABC, abstractmethod
@@ -49,8 +49,8 @@ class RankingMetric(ABC):
         documents = required_documents(output, self.name, self.id_key)[:k]
         if (matched := matches(documents, ids, contexts)) is None:
             raise EvaluationError(
-                f"{self.name} cannot tell which documents are relevant: give them ids (id_key= names where) "
-                "and the examples relevant_document_ids, or give them text and the examples reference_contexts",
+                f"{self.name} cannot tell which documents are relevant: they need ids (see id_key) "
+                "and the examples relevant_document_ids, or text and the examples reference_contexts",
                 stage="evaluation",
             )
         covers, relevant = matched

@@ -33,7 +33,7 @@ def matches(
 
 
 def _covers(chunk: str, passage: str) -> bool:
-    """Chunking cuts passages anywhere, so a chunk may hold the passage, lie inside it or straddle its edge."""
+    """Chunking cuts anywhere, so a chunk may hold the passage, lie inside it or straddle its edge."""
     if passage in chunk:
         return True
     least = max(_SHORTEST_PIECE, min(len(chunk), len(passage)) // 2)

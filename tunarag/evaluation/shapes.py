@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 from tunarag.checks import is_integer, is_number
 from tunarag.datasets.cells import as_answers, as_list, is_blank
@@ -120,6 +120,8 @@ def _not_found(metric: str, what: str, output: Any, shape: str) -> EvaluationErr
 def _answer(output: Any, depth: int) -> str | None:
     if isinstance(output, str):
         return output
+    if isinstance(output, bool):
+        return str(output).lower()
     if is_number(output):
         return str(int(output) if output == int(output) else output)
     if output is None or not depth:
@@ -191,5 +193,5 @@ def _field(holder: Any, name: str, default: Any = None) -> Any:
     return holder.get(name, default) if isinstance(holder, dict | Mapping) else getattr(holder, name, default)
 
 
-def _is_list(value: Any) -> bool:
+def _is_list(value: Any) -> TypeGuard[Sequence[Any]]:
     return isinstance(value, list | tuple)

@@ -12,7 +12,7 @@ _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
 _DOTTED = re.compile(r"(?<![\w.])(?:[a-z]\.)+[a-z]\b")
 # Scripts that put no space between words, or, like Korean, none before a particle.
 _UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "HANGUL", "THAI", "LAO", "KHMER", "MYANMAR")
-# Case folding turns Turkish İ into i with a dot, and leaves ı apart from I.
+# Case folding leaves Turkish dotted and dotless i apart from their capitals.
 _SAME = {"\u0307": "", "ı": "i", "\u2212": "-"}
 
 

@@ -39,7 +39,7 @@ class TooFewQuestionsError(DatasetError):
     """The model did not write enough distinct questions whose quotes are in the document."""
 
 
-class ChatQAProvider:
+class ChatModelQAProvider:
     """A `SyntheticQAProvider` on any LangChain chat model. It keeps only questions whose quote is real.
 
     `guidance` adds to the instructions, such as who asks and in what style.
@@ -94,7 +94,7 @@ class ChatQAProvider:
                 failure = Failure.of(error, "synthetic")
                 if not failure.retryable or attempt == self._retry.max_attempts:
                     raise
-                await asyncio.sleep(failure.retry_after or self._retry.delay_before_retry(attempt))
+                await asyncio.sleep(failure.retry_after or self._retry.delay_before_retry(attempt - 1))
                 continue
             for entry in written if isinstance(written, list) else ():
                 with suppress(KeyError, TypeError, ValueError):

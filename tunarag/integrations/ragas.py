@@ -1,8 +1,10 @@
 """RAGAS metrics as an evaluator."""
 
 import asyncio
+import copy
 import importlib.util
 import inspect
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -12,9 +14,12 @@ from tunarag.domain import MetricValue
 from tunarag.errors import EvaluationError, MissingOptionalDependencyError
 from tunarag.evaluation.evaluator import checked_name, metric_value
 from tunarag.failures import Failure
+from tunarag.serialization import canonicalize
 from tunarag.threads import call, in_thread
 
 RagasSampleMapper = Callable[[Any, Any], Mapping[str, Any]]
+
+logger = logging.getLogger(__name__)
 
 # A wrong key, an empty account or an unknown model fails every sample alike, so it is never passed over.
 _SETUP_STATUSES = (401, 402, 403, 404, 429)
@@ -38,6 +43,7 @@ class RagasEvaluator:
         llm: Any = None,
         embeddings: Any = None,
         raise_exceptions: bool = False,
+        identity: Any = None,
     ) -> None:
         self._metrics = tuple(metrics)
         if not self._metrics:
@@ -53,6 +59,8 @@ class RagasEvaluator:
         self._mapper = sample_mapper
         self._llm, self._embeddings = llm, embeddings
         self._raise_exceptions = raise_exceptions
+        self._identity = canonicalize(identity)
+        self._warned: set[str] = set()
         self._ready: list[Any] | None = None
 
     async def evaluate(self, output: Any, example: Any) -> tuple[MetricValue, ...]:
@@ -80,11 +88,12 @@ class RagasEvaluator:
         return {
             "ragas": version("ragas"),
             "names": self.metric_names,
-            "metrics": [digest_code(metric) for metric in self._metrics],
+            "metrics": [digest_code(_settings(metric)) for metric in self._metrics],
             "sample_mapper": digest_code(self._mapper),
-            "llm": digest_code(self._llm),
+            "llm": digest_code(_settings(self._llm)),
             "embeddings": digest_code(self._embeddings),
             "raise_exceptions": self._raise_exceptions,
+            "identity": self._identity,
         }
 
     def __getstate__(self) -> dict[str, Any]:
@@ -115,6 +124,12 @@ class RagasEvaluator:
             failure = Failure.of(problem, "evaluation")
             if failure.retryable or failure.status in _SETUP_STATUSES or (raised and self._raise_exceptions):
                 raise _failed(f"RAGAS evaluation failed in {metric.name!r}", problem) from problem
+        if (
+            raised
+            and (note := str(_failed(f"RAGAS failed in {metric.name!r}", raised[0]))) not in self._warned
+        ):
+            self._warned.add(note)
+            logger.warning("%s, so the sample has no score; raise_exceptions=True shows why", note)
         return score
 
 
@@ -123,6 +138,18 @@ def _turn_telemetry_off() -> None:
     # RAGAS remembers what it read, and the metrics were imported before this ran.
     if analytics := sys.modules.get("ragas._analytics"):
         analytics.do_not_track.cache_clear()
+
+
+def _settings(part: Any) -> Any:
+    """A metric or judge without its instructor client, which is opaque and only carries the requests."""
+    client: Any = getattr(part, "client", None)
+    if type(client).__module__.startswith("instructor."):
+        part = copy.copy(part)
+        part.client = [str(getattr(client, "mode", "")), str(getattr(client.client, "base_url", ""))]
+    elif getattr(part, "llm", None) is not None and (llm := _settings(part.llm)) is not part.llm:
+        part = copy.copy(part)
+        part.llm = llm
+    return part
 
 
 def _is_legacy(metric: Any) -> bool:
@@ -160,7 +187,7 @@ def _inputs(metric: Any, fields: Mapping[str, Any]) -> dict[str, Any] | None:
     if not _is_legacy(metric):
         return given | {"llm": vars(metric)["llm"]} if isinstance(metric, SimpleLLMMetric) else given
     try:
-        return {"sample": SingleTurnSample(**given)}
+        return {"sample": SingleTurnSample.model_validate(given)}
     except ValueError as error:
         raise _failed("the sample mapper's fields do not fit RAGAS's SingleTurnSample", error) from error
 

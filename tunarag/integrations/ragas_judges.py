@@ -53,11 +53,13 @@ def _part(metric: Any, name: str, shared: Any) -> Any:
 
 
 def _judge(llm: Any) -> Any:
-    judge = LangchainLLMWrapper(llm) if isinstance(llm, BaseLanguageModel) else copy.copy(llm)
+    # RAGAS sets the temperature and time-out on the model itself, which the pipeline may be using too.
+    judge = copy.copy(llm)
+    if isinstance(judge, BaseLanguageModel):
+        judge = LangchainLLMWrapper(judge)
     if isinstance(judge, LangchainLLMWrapper):
-        # RAGAS sets `temperature` and `n` on the model itself, which the pipeline may be using too.
         judge.langchain_llm = copy.copy(judge.langchain_llm)
-        judge.bypass_n = True  # concurrent metrics would overwrite each other's
+        judge.bypass_n = True  # `n` is set that way too, and concurrent scorings would overwrite it
     if isinstance(judge, BaseRagasLLM):
         vars(judge)["agenerate_text"] = _watched(judge.agenerate_text)
     elif isinstance(judge, InstructorBaseRagasLLM):
