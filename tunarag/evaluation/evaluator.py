@@ -43,7 +43,7 @@ class MetricEvaluator:
         self._status = ValueStatus(status)
         self._identity = canonicalize(identity)
 
-    async def evaluate(self, output: Any, example: Any, /, **kwargs: Any) -> tuple[MetricValue, ...]:
+    async def evaluate(self, output: Any, example: Any, **kwargs: Any) -> tuple[MetricValue, ...]:
         score = await call(self._scorer, output, example, **_only(kwargs, self.accepted_kwargs))
         if score is not None and (isinstance(score, bool) or not isinstance(score, Real)):
             raise _not_numeric(self.name, score)
