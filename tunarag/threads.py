@@ -127,3 +127,36 @@ def run(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
 
     asyncio.run(main())
     return results[0]
+
+
+class LoopThread:
+    """An event loop of our own on a daemon thread, for work that must not depend on the caller's loop."""
+
+    def __init__(self, name: str) -> None:
+        self.stopped = False
+        self._loop = asyncio.new_event_loop()
+        self._stop = self._loop.create_future()
+        threading.Thread(target=self._serve, name=name, daemon=True).start()
+
+    def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+    async def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return await asyncio.wrap_future(self.submit(coroutine))
+
+    def call(self, function: Callable[..., object], *args: Any) -> None:
+        if not self.stopped:
+            self._loop.call_soon_threadsafe(function, *args)
+
+    def stop(self) -> None:
+        """Cancels what is still running."""
+        self.call(self._stop.set_result, None)
+        self.stopped = True
+
+    def _serve(self) -> None:
+        async def main() -> None:
+            own_running_loop()
+            await self._stop
+
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(main())

@@ -1,0 +1,144 @@
+"""Sends an adapter to processes where the user's own modules are not installed."""
+
+import importlib
+import importlib.abc
+import importlib.util
+import os
+import pickle
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Self
+
+import cloudpickle
+
+from tunarag.errors import ConfigurationError
+from tunarag.inspection import is_a
+from tunarag.integrations.adapter import Adapter
+from tunarag.tunable import Tunable
+
+_NEVER_SENT = ("tunarag", "tunarag_service", "__main__", "__mp_main__")
+_registry_lock = threading.Lock()
+
+
+@dataclass(frozen=True, slots=True)
+class Parcel:
+    """The adapter travels as a copy, with the code and data that it uses, so workers need none of its files.
+
+    One that holds a client or a lock cannot be copied. A worker then imports the module that declares it.
+    """
+
+    pickled: bytes
+    copied: bool
+    sources: dict[str, tuple[str, bytes]]
+    """The path and text of each of the user's modules, for those that a worker has to import."""
+
+    @classmethod
+    def of(cls, adapter: Adapter) -> Self:
+        modules = dict(_own_modules())
+        sources = {name: (str(path), path.read_bytes()) for name, path in modules.items()}
+        try:
+            return cls(_copy(adapter, list(modules)), True, sources)
+        except Exception as error:
+            obstacle = error
+        for name in modules:
+            for place, found in enumerate(_adapters_in(sys.modules[name])):
+                if found is adapter:
+                    return cls(pickle.dumps(_Declared(name, place)), False, sources)
+        try:
+            return cls(cloudpickle.dumps(adapter), False, sources)
+        except Exception:
+            raise ConfigurationError(
+                f"the adapter cannot be sent to workers ({obstacle}). Create clients and connections inside "
+                "its factory, or declare it at the top level of a module other than the running script"
+            ) from obstacle
+
+    def dumps(self, value: Any) -> bytes:
+        """Pickles a value so that its types are the ones that the opened adapter knows."""
+        return _copy(value, list(self.sources) if self.copied else [])
+
+    def dumps_output(self, value: Any) -> bytes:
+        return bytes(cloudpickle.dumps(value))
+
+    def open(self) -> Adapter:
+        """On a worker. Modules from an earlier parcel give way, since the user may have edited them."""
+        with _registry_lock:
+            if self.sources.items() - _SENT.sources.items():
+                for name in self.sources:
+                    if getattr(sys.modules.get(name), "__loader__", None) is _SENT:
+                        del sys.modules[name]
+                _SENT.sources.update(self.sources)
+            if _SENT not in sys.meta_path:
+                sys.meta_path.insert(0, _SENT)
+        adapter: Adapter = pickle.loads(self.pickled)
+        return adapter
+
+
+class _SentModules(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):
+    def __init__(self) -> None:
+        self.sources: dict[str, tuple[str, bytes]] = {}
+
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if fullname in self.sources:
+            return importlib.util.spec_from_loader(fullname, self)
+        if any(name.startswith(f"{fullname}.") for name in self.sources):  # a package without __init__.py
+            return PathFinder.find_spec(fullname, path) or ModuleSpec(fullname, None, is_package=True)
+        return None
+
+    def get_filename(self, fullname: str) -> str:
+        return self.sources[fullname][0]
+
+    def get_data(self, path: str) -> bytes:
+        return dict(self.sources.values())[path]
+
+
+_SENT = _SentModules()
+
+
+@dataclass(frozen=True, slots=True)
+class _Declared:
+    module: str
+    place: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _declared, (self.module, self.place)
+
+
+def _declared(module: str, place: int) -> Adapter:
+    return list(_adapters_in(importlib.import_module(module)))[place]
+
+
+def _adapters_in(module: ModuleType) -> Iterator[Adapter]:
+    for value in list(vars(module).values()):
+        for item in value if type(value) in (list, tuple) else [value]:
+            if is_a(item, Adapter | Tunable):
+                yield item.adapter if is_a(item, Tunable) else item
+
+
+def _own_modules() -> Iterator[tuple[str, Path]]:
+    """The loaded modules that come neither from Python nor from a folder of installed packages."""
+    folders = [Path(entry) for entry in sys.path if any(Path(entry).glob("*.dist-info"))]
+    installed = tuple(f"{folder.absolute()}{os.sep}" for folder in (Path(os.__file__).parent, *folders))
+    for name, module in list(sys.modules.items()):
+        if type(module) is not ModuleType or name != module.__name__ or name.partition(".")[0] in _NEVER_SENT:
+            continue
+        path = vars(module).get("__file__") or ""
+        if path.endswith(".py") and not path.startswith(installed) and Path(path).is_file():
+            yield name, Path(path)
+
+
+def _copy(value: Any, module_names: Sequence[str]) -> bytes:
+    with _registry_lock:
+        already = cloudpickle.list_registry_pickle_by_value()
+        modules = [sys.modules[name] for name in module_names if name in sys.modules and name not in already]
+        for module in modules:
+            cloudpickle.register_pickle_by_value(module)
+        try:
+            return bytes(cloudpickle.dumps(value))
+        finally:
+            for module in modules:
+                cloudpickle.unregister_pickle_by_value(module)
