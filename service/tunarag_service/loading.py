@@ -22,7 +22,7 @@ def app_reference(app: str) -> str:
 
 
 def load_tunables(app: str) -> list[Tunable]:
-    """Every `Tunable` at the top level of a file or module, or in a list there. `APP:name` picks a variable."""
+    """Each `Tunable` at the top level of a file or module, or in a list there. `APP:name` picks just one."""
     if app == DEMO:
         from tunarag_service.demo import demo_tunable
 

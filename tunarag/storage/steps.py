@@ -60,6 +60,7 @@ update_samples = _updating(samples)
 update_attempts = _updating(tables.attempts)
 update_trials = _updating(tables.trials)
 update_studies = _updating(tables.studies)
+update_requests = _updating(tables.requests)
 
 
 def insert_examples(connection: Connection, rows: list[Row]) -> None:
@@ -106,5 +107,6 @@ IN_ORDER = (
     update_attempts,
     update_trials,
     update_studies,
+    update_requests,
     append_events,
 )

@@ -1,0 +1,292 @@
+"""Runs one config on a batch of examples."""
+
+import asyncio
+import copy
+import math
+import time
+from dataclasses import dataclass
+
+from pydantic_core import to_json
+
+from tunarag.datasets.keyed import KeyedExample
+from tunarag.execution.jobs import Job, Ran, Scored
+from tunarag.storage.changes import Changes
+from tunarag.storage.requests import Claim, Claimed, hand_over
+from tunarag.storage.rows import Sample, new_sample_id
+from tunarag.storage.served import stored_for_request
+from tunarag_service.serving.catalog import Benchmark
+from tunarag_service.serving.inline import example_from, holds_question, sent_output
+from tunarag_service.serving.journals import Outbox
+from tunarag_service.serving.lanes import INSTANT_SECONDS, Turn, in_lanes
+from tunarag_service.serving.ledger import Work
+from tunarag_service.serving.lookahead import Early, Lookahead, Walk
+from tunarag_service.serving.messages import (
+    MAX_PARALLELISM,
+    MAX_WAIT_MS,
+    BatchOptions,
+    ExampleItem,
+    ExecuteRequest,
+)
+from tunarag_service.serving.refusals import CapReached, ItemError
+from tunarag_service.serving.results import (
+    Item,
+    aggregates,
+    batch_error,
+    described,
+    scores_item,
+    warn_of_gaps,
+)
+from tunarag_service.serving.served import CountingTrial, Served
+
+_NO_OPTIONS = BatchOptions()
+_UNKNOWN = "unknown example_id; use the ids from /benchmarks, or put the question in data"
+
+
+@dataclass(slots=True)
+class _Slot:
+    """One example of the batch, and what has become of it."""
+
+    position: int
+    example_id: str
+    benchmark: Benchmark
+    example: KeyedExample | None = None
+    is_local: bool = False
+    study_id: str = ""
+    early: Early | None = None
+    ran: Ran | None = None
+    scored: Scored | None = None
+    error: str | None = None
+
+
+class Execute(Work):
+    endpoint = "execute"
+
+    def __init__(self, served: Served, request: ExecuteRequest, size: int, lookahead: Lookahead | None):
+        self._request = request
+        self._config = served.config(request.config)
+        self._options = options = request.batch_options or _NO_OPTIONS
+        self._timeout = min(options.timeout_per_item_ms, MAX_WAIT_MS) / 1000 or None
+        self._lookahead = lookahead
+        self._walk: Walk | None = None
+        self._slots: list[_Slot] = []
+        self._trials: dict[str, CountingTrial] = {}
+        self._halt: str | None = None
+        examples = [(item.example_id, item.data) for item in request.examples]
+        payload = request.config, examples, options.parallelism, options.fail_fast, self._timeout
+        super().__init__(served, request.request_id, payload, len(examples), size)
+
+    async def bid(self) -> Claim:
+        self._slots = slots = [self._slot(*pair) for pair in enumerate(self._request.examples)]
+        self._halt, self._walk = None, None
+        studies = {each: await self.served.study_of(each) for each in {slot.benchmark: 0 for slot in slots}}
+        for slot in slots:
+            slot.study_id = studies[slot.benchmark]
+        needed, known = {slot.study_id for slot in slots if slot.example}, self._config.trials
+        self._trials = {study_id: copy.copy(known[study_id]) for study_id in needed & known.keys()}
+        execution_id = new_sample_id()
+        claim = Claim(
+            self.key,
+            self.payload_hash,
+            list(studies.values()),
+            execution_id,
+            self._request.session_id,
+            dict.fromkeys(needed - known.keys(), self._config.candidate),
+        )
+        if self._find_walk() and await self._collect_early():
+            response = self._response(execution_id)
+            claim.answer = lambda session_id: to_json({**response, "session_id": session_id})
+            claim.handed_over = [slot.ran.sample.id for slot in slots if slot.ran]
+        return claim
+
+    def answered_at_once(self) -> None:
+        for slot in self._slots:
+            self._use_early(slot)
+        self._look_ahead()
+
+    def withdraw(self) -> None:
+        for slot in self._slots:
+            if slot.early and self._walk:
+                self._walk.waiting.setdefault(slot.example_id, slot.early)
+
+    async def perform(self, outbox: Outbox, claimed: Claimed) -> bytes:
+        served = self.served
+        for study_id, trial_id in claimed.trial_ids.items():
+            trial = self._config.trials[study_id] = CountingTrial(trial_id, self._config.candidate)
+            self._trials[study_id] = copy.copy(trial)
+        if not claimed.new:
+            await self._recover()
+        if self._walk or self._find_walk():
+            self._look_ahead()
+        self._outbox = outbox
+        self._calls, self._scorings = Turn(served.call_slots), Turn(served.scoring_slots)
+        self._capped: CapReached | None = None
+        await in_lanes(min(self._options.parallelism, MAX_PARALLELISM), self._slots, self._fill, outbox)
+        if self._capped and not any(slot.ran for slot in self._slots):
+            raise self._capped
+        return to_json({**self._response(claimed.execution_id), "session_id": claimed.session_id})
+
+    def _slot(self, position: int, item: ExampleItem) -> _Slot:
+        catalog = self.served.catalog
+        entry = catalog.entries.get(item.example_id)
+        local = entry.example if entry else None
+        slot = _Slot(position, item.example_id, entry.benchmark if entry else catalog.benchmarks[0], local)
+        if item.data and holds_question(item.data):
+            try:
+                slot.example = example_from(item.example_id, item.data, local, self.served.any_example)
+            except ItemError as error:
+                slot.example, slot.error = None, str(error)
+        elif not local:
+            slot.error = _UNKNOWN
+        slot.is_local = local is not None and slot.example is local
+        return slot
+
+    async def _recover(self) -> None:
+        """Takes up what an earlier holder stored, unless the pipeline or the example has changed since."""
+        for found in await self.served.database.aread(lambda c: stored_for_request(c, self.key)):
+            sample = found.sample
+            slot = self._slots[sample.position or 0]
+            trial = self._trials.get(slot.study_id)
+            if (
+                trial
+                and slot.example
+                and (sample.trial_id, sample.example_key) == (trial.id, slot.example.key)
+            ):
+                slot.ran, slot.scored = Ran.of(found), None
+
+    async def _fill(self, slot: _Slot) -> bool:
+        paid = False
+        try:
+            if slot.example and (slot.ran or not self._halt):
+                paid = await self._run(slot, slot.example)
+            elif slot.example:
+                slot.error = self._halt
+        except CapReached as refusal:
+            self._capped, slot.error = refusal, refusal.message
+        failed = slot.error or (slot.ran and slot.ran.sample.failed) or (slot.scored and slot.scored.failure)
+        if failed and self._options.fail_fast:
+            self._halt = "not run: fail_fast stopped the batch"
+        return paid
+
+    async def _run(self, slot: _Slot, example: KeyedExample) -> bool:
+        served, trial, paid = self.served, self._trials[slot.study_id], False
+        if slot.early and not slot.ran:
+            await _collect(slot, slot.early)
+        if slot.early and slot.ran and slot.ran.sample.request_key != self.key:
+            changes = Changes(slot.study_id)
+            hand_over(changes, slot.ran.sample.id, self.key, slot.position)
+            self._outbox.add(changes)
+            self._use_early(slot)
+        if slot.ran is None:
+            slot.early = None
+            job = Job(trial, example, False, self.key, slot.position, self._timeout)
+            slot.ran = await served.run(self._outbox, self._calls, slot.study_id, job)
+            paid = _was_paid_for(slot.ran)
+        ran = slot.ran
+        # An output that cannot be stored can only be scored now.
+        if not (ran.sample.failed or slot.scored) and (served.tunable.combined or ran.output.body is None):
+            started = time.perf_counter()
+            slot.scored = await served.score(
+                self._outbox, self._scorings, slot.study_id, ran.output, example, trial
+            )
+            paid = paid or slot.scored.cost != 0 or time.perf_counter() - started > INSTANT_SECONDS
+        ran.output.value = None  # a large batch need not hold every output twice
+        return paid
+
+    def _find_walk(self) -> bool:
+        """Sets aside the samples that were run ahead for this batch."""
+        if not self._lookahead or len(self._trials) != 1 or not all(slot.is_local for slot in self._slots):
+            return False
+        (trial,) = self._trials.values()
+        self._walk = walk = self._lookahead.walk_of(trial, self._timeout)
+        for slot in self._slots if walk else ():
+            slot.early = walk.waiting.pop(slot.example_id, None) if walk else None
+        return walk is not None
+
+    async def _collect_early(self) -> bool:
+        """Whether the whole response was run ahead."""
+        if not all(slot.early for slot in self._slots):
+            return False
+        for slot in self._slots:
+            if slot.early:
+                await _collect(slot, slot.early)
+        combined = self.served.tunable.combined
+        return all(slot.ran and (slot.scored or slot.ran.failure or not combined) for slot in self._slots)
+
+    def _use_early(self, slot: _Slot) -> None:
+        slot.early = None
+        self.served.observer.handed_over(self.served.tunable.id)
+
+    def _look_ahead(self) -> None:
+        if self._lookahead and self._walk:
+            ((study_id, trial),) = self._trials.items()
+            ids = [slot.example_id for slot in self._slots]
+            self._lookahead.advance(self._walk, trial, study_id, ids)
+
+    def _response(self, execution_id: str | None) -> Item:
+        outputs = [self._output(slot) for slot in self._slots]
+        samples = [slot.ran.sample for slot in self._slots if slot.ran]
+        warn_of_gaps(outputs, self.served.names.required, self._slots[0].study_id)
+        error = batch_error(outputs)
+        means = aggregates(outputs) if self.served.tunable.combined else {}
+        return {
+            "request_id": self._request.request_id,
+            "execution_id": execution_id,
+            "status": "partial" if error else "completed",  # the SDK drops the costs of a "failed" batch
+            "outputs": outputs,
+            "operational_metrics": {
+                **_totals(samples),
+                "retry_count": sum(trial.retries for trial in self._trials.values()),
+            },
+            "quality_metrics": {name: each["mean"] for name, each in means.items()} or None,
+            **error,
+        }
+
+    def _output(self, slot: _Slot) -> Item:
+        ran, tunable = slot.ran, self.served.tunable
+        if ran is None:
+            return {"example_id": slot.example_id, "cost_usd": 0.0, "error": slot.error}
+        sample = ran.sample
+        item = {"example_id": slot.example_id, **_usage([sample])}
+        if sample.cost is not None:
+            item["cost_usd"] = sample.cost
+        if sample.failed:
+            return {**item, "error": described(ran.failure) if ran.failure else sample.error}
+        item["output_id"] = sample.id
+        if tunable.send_outputs and ran.output.body is not None:
+            item["output"] = sent_output(ran.output.body)
+        if tunable.combined and slot.scored:
+            item |= scores_item(self.served.names, slot.scored, sample)
+        return {**item, "error": slot.error} if slot.error else item
+
+
+async def _collect(slot: _Slot, early: Early) -> None:
+    slot.ran, slot.scored = await asyncio.shield(early) or (None, None)
+
+
+def _was_paid_for(ran: Ran) -> bool:
+    sample = ran.sample
+    slow = (sample.latency_seconds or 0) > INSTANT_SECONDS
+    return not sample.reused and bool(slow or sample.cost or ran.unpriced)
+
+
+def _totals(samples: list[Sample]) -> Item:
+    costs = [sample.cost for sample in samples if sample.cost is not None]
+    totals = {"total_cost_usd": math.fsum(costs), **_usage(samples)}
+    if len(costs) < len(samples):
+        totals["cost_unmeasured"] = True
+    return {**totals, "cache_hits": sum(sample.reused for sample in samples)}
+
+
+def _usage(samples: list[Sample]) -> Item:
+    """The sums that are known for all these samples."""
+    usage: Item = {}
+    for name, amounts in (
+        ("latency_ms", [sample.latency_seconds and sample.latency_seconds * 1000 for sample in samples]),
+        ("tokens_input", [sample.input_tokens for sample in samples]),
+        ("tokens_output", [sample.output_tokens for sample in samples]),
+    ):
+        if None not in amounts:
+            usage[name] = sum(filter(None, amounts))
+    if "tokens_input" in usage and "tokens_output" in usage:
+        usage["tokens_used"] = usage["tokens_input"] + usage["tokens_output"]
+    return usage
