@@ -133,12 +133,12 @@ async def test_examples_of_any_type_get_unique_ids_and_content_keys():
         (1,),
         Case("a"),
         Case("b"),
-        Case("a"),
+        [1],
     ]
     loaded = await load_examples(InMemoryDataset.from_iterable(iter(examples), version="v"))
     assert [item.id for item in loaded] == ["70", "x#1", "x#2", "3", "4", "5", "6", "7"]
     assert len({item.key for item in loaded}) == 7
-    assert loaded[5].key == loaded[7].key
+    assert loaded[3].key == loaded[7].key
     assert loaded[5].example is examples[5]
     assert "Case" in json.dumps(loaded[5].content())
 

@@ -1,7 +1,7 @@
 """Gives examples of any type the id, content key and split that a study tracks them by."""
 
 import dataclasses
-import json
+import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from tunarag.contracts import Dataset
 from tunarag.datasets.example import DatasetSplit, EvaluationExample
 from tunarag.datasets.hashing import plain_hash
 from tunarag.errors import DatasetError
-from tunarag.serialization import content_hash, storable
+from tunarag.serialization import storable
 from tunarag.threads import in_thread
 
 _NAMESPACE = "tunarag:example"
@@ -74,17 +74,14 @@ def _unsplit(example: EvaluationExample) -> dict[str, Any]:
 
 
 def _key(example: Any, position: int, version: str) -> str:
-    try:
-        # Only data that JSON gives back unchanged, or else (1,) and [1] would share a key.
-        if json.loads(json.dumps(example, allow_nan=False)) == example:
-            return content_hash(example, namespace=_NAMESPACE)
-    except (TypeError, ValueError):
-        pass
-    from tunarag.fingerprints import fingerprint_of  # slow to import, and plain examples never need it
+    # Both are slow to import, and canonical examples never need them.
+    from tunarag.fingerprints import fingerprint_of
+    from tunarag.outputs import encode_output
 
-    found = fingerprint_of(example)
-    # Two examples with hidden content can share a digest. Then only the dataset's version can vouch.
-    return found.digest if found.vouched else plain_hash([found.digest, version, position], _NAMESPACE)
+    if (content := encode_output(example)) is not None:
+        return hashlib.sha256(content).hexdigest()
+    # Objects with hidden content can share a fingerprint. Only the dataset's version vouches for them.
+    return plain_hash([fingerprint_of(example).digest, version, position], _NAMESPACE)
 
 
 def _shown(value: Any) -> Any:

@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 from collections.abc import Collection
 
+from tunarag.datasets.example import EvaluationExample
 from tunarag.execution.executor import Call, Executor, Extra, LocalExecutor
 from tunarag.execution.jobs import Job, Output, Ran
 from tunarag.execution.journal import Journal
@@ -160,6 +161,8 @@ class Runner:
         scope = "" if self._fingerprint.vouched else study_id
         key = hashlib.sha256(f"{self._fingerprint.digest}/{scope}/{job.trial.candidate_hash}/".encode())
         key.update(canonical_json(self._adapter.input_identity(job.example.example)))
+        if not isinstance(job.example.example, EvaluationExample):
+            key.update(job.example.key.encode())  # only this tells two opaque examples apart
         return key.hexdigest()
 
 
