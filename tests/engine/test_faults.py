@@ -12,7 +12,17 @@ import pytest
 from langchain_core.runnables import RunnableLambda
 
 import tunarag as tr
-from tests.support.studies import Listed, Pipeline, optimizer, quality, questions, run, settings, space
+from tests.support.studies import (
+    Listed,
+    Pipeline,
+    as_given,
+    optimizer,
+    quality,
+    questions,
+    run,
+    settings,
+    space,
+)
 
 
 def refusal(status, **headers):
@@ -303,3 +313,19 @@ async def test_cancelling_ends_the_study_and_keeps_its_spend():
         assert sum(row.usage.cost or 0 for row in study.store.list_usage(trial.id)) == 0.25
         with pytest.raises(tr.ResumeError, match="fork"):
             await study.aresume(questions(1), study_id=record.id)
+
+
+def test_a_broken_evaluator_outside_the_objective_is_reported_and_costs_no_trial(caplog):
+    evaluators = [
+        tr.MetricEvaluator("quality", as_given),
+        tr.MetricEvaluator("extra", lambda out, example: 1 / 0),
+    ]
+    result = run(Pipeline(), 3, tr.MaxTrials(1), evaluators=evaluators)
+    assert result.best_trial.metric("extra") == tr.MetricValue("extra", None, tr.ValueStatus.UNAVAILABLE, 0)
+    assert "evaluation failed: ZeroDivisionError" in caplog.text
+
+
+def test_an_unpriced_model_makes_the_cost_unavailable():
+    adapter = Pipeline().adapter(usage_mapper=lambda output: [tr.UsageRecord("model", 40, 5)])
+    usage = run(adapter, 2, tr.MaxTrials(1)).usage
+    assert (usage.input_tokens, usage.cost, usage.status) == (80, None, tr.ValueStatus.UNAVAILABLE)

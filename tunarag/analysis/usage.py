@@ -40,13 +40,16 @@ def summarize(totals: Sequence[UsageTotal], *, unpriced: bool | None = None) -> 
         )
     unknown = (unpriced and pipeline) or any(t.unpriced for t in totals if t.role != Role.PIPELINE)
     all_exact = all(total.status == ValueStatus.EXACT for total in totals)
+    status = ValueStatus.EXACT if all_exact else ValueStatus.ESTIMATED
+    if not totals or (unknown and any(total.unpriced for total in totals)):
+        status = ValueStatus.UNAVAILABLE  # a model was called, and the sums lack its cost
     return UsageSummary(
         sum(int(total.input_tokens) for total in totals),
         sum(int(total.output_tokens) for total in totals),
         exact,
         estimated,
         math.fsum(total.latency_seconds for total in totals),
-        (ValueStatus.EXACT if all_exact else ValueStatus.ESTIMATED) if totals else ValueStatus.UNAVAILABLE,
+        status,
         cost=None if unknown else exact + estimated,
     )
 

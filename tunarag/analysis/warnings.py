@@ -26,6 +26,8 @@ def warnings_for(result: OptimizationResult, scoring: Scoring, inert: Mapping[st
             yield f"Set aside, as no candidate could score them: examples {_some(result.set_aside)}.{cause}"
         if missing := [str(t.sequence) for t in result.trials if t.misses and t.score is None]:
             yield f"Not ranked, for missing too many examples or failing: trials {_some(missing)}.{cause}"
+        if errors and not (result.set_aside or missing):
+            yield f"Some samples or scorings failed.{cause}"
     for name, pairs in inert.items():
         yield LikelyMistake(
             f"The parameter {name!r} seems to do nothing: its values gave identical outputs in all {pairs} "

@@ -39,6 +39,7 @@ class Tally:
         count = len(series.values)
         if not count:
             return MetricValue(name, None, ValueStatus.UNAVAILABLE, 0.0)
-        status = ValueStatus.ESTIMATED if series.estimated else ValueStatus.EXACT
+        exact = count == self._samples and not series.estimated
+        status = ValueStatus.EXACT if exact else ValueStatus.ESTIMATED
         coverage = (count - math.fsum(series.uncovered)) / self._samples
         return MetricValue(name, math.fsum(series.values) / count, status, coverage)

@@ -78,7 +78,7 @@ class LiveTrial(Trial):
         self.leave_attempt(changes, AttemptStatus.FAILED, failure.summary)
         changes.event(
             "trial.retry_scheduled",
-            {"attempt": self.attempts - 1, "delay_seconds": str(delay), "trial_id": self.id},
+            {"attempt": self.attempts - 1, "delay_seconds": f"{delay:g}", "trial_id": self.id},
         )
         self._journal.commit(changes)
         await self._announcer.catch_up()

@@ -9,7 +9,7 @@ from tunarag.contracts import Evaluator
 from tunarag.datasets.keyed import KeyedExample
 from tunarag.domain import MetricValue
 from tunarag.errors import EvaluationError
-from tunarag.evaluation.evaluator import accepted_kwargs, evaluate
+from tunarag.evaluation.evaluator import accepted_kwargs, evaluate, metric_names, metric_value
 from tunarag.execution.calls import Outcome, metered
 from tunarag.execution.jobs import Output, Scored, Trial
 from tunarag.execution.journal import Journal
@@ -83,6 +83,8 @@ class Scorer:
                 changes.add_score(output.id, key, outcome.value, outcome.failure)
                 _add_outcome(scored, outcome)
                 if outcome.failure:
+                    for name in metric_names(evaluator) or ():
+                        metrics.setdefault(name, metric_value(name, None))
                     continue
                 output.scores[key] = outcome.value
             for metric in output.scores[key]:
@@ -90,7 +92,7 @@ class Scorer:
                     clash = EvaluationError(f"two evaluators report the metric {metric.name!r}")
                     scored.failure = Failure.of(clash, "evaluation")
                     changes.add_score(output.id, key, None, scored.failure)
-                    metric = MetricValue(metric.name, None)
+                    metric = metric_value(metric.name, None)
                 metrics[metric.name] = metric
         scored.metrics = tuple(metrics.values())
         if ranks:
