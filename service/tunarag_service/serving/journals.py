@@ -71,7 +71,7 @@ class RequestJournal(Journal):
         self._outbox = outbox
         self._permit = permit
 
-    def commit(self, changes: Changes) -> asyncio.Future[object]:
+    def commit(self, changes: Changes, *, more_follows: bool = False) -> asyncio.Future[object]:
         return self._outbox.add(changes)
 
     async def admit(self) -> None:
