@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 ALPHA = 0.05
+quiet_overflow = np.errstate(over="ignore", invalid="ignore")
+"""Scores too large to square leave an interval without bounds, which needs no warning."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +23,11 @@ class Interval:
     low: float | None
     high: float | None
     examples: int
+
+    def __post_init__(self) -> None:
+        if self.low is None or self.high is None or not math.isfinite(self.high - self.low):
+            object.__setattr__(self, "low", None)
+            object.__setattr__(self, "high", None)
 
 
 def exact_mean(values: Floats) -> float:
@@ -50,21 +57,22 @@ def critical_value(alpha: float, freedom: float = math.inf) -> float:
     return math.fsum(term / freedom**power for power, term in enumerate(series))
 
 
-def mean_interval(values: Floats, *, binary: bool = False, unit: bool = False) -> Interval:
+def mean_interval(values: Floats, *, unit: bool = False) -> Interval:
     """A 95% score interval: the variance moves with the mean, as the values' skew says that it does.
 
-    For `binary` values this is Wilson's interval. `unit` values lie between 0 and 1.
+    `unit` values lie between 0 and 1. If each is 0 or 1, this is Wilson's interval.
     """
     count, mean = len(values), exact_mean(values)
     if count < 2:
         return Interval(mean, None, None, count)
-    if binary:
+    if unit and not (values % 1).any():
         reach = critical_value(ALPHA) ** 2 / count
         centre = (mean + reach / 2) / (1 + reach)
         half = math.sqrt(reach * mean * (1 - mean) + reach**2 / 4) / (1 + reach)
     else:
-        scale = float(np.abs(values - mean).max()) or 1.0
-        deviations = (values - mean) / scale
+        deviations = values - mean
+        scale = float(np.abs(deviations).max()) or 1.0
+        deviations /= scale
         squares = deviations * deviations
         spread = float(squares.sum())
         reach = critical_value(ALPHA, count - 1) ** 2 / count

@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from tunarag.analysis.effects import parameter_effects
 from tunarag.analysis.inert import inert_parameters
+from tunarag.analysis.intervals import quiet_overflow
 from tunarag.analysis.result import OptimizationResult, TrialSummary
 from tunarag.analysis.standings import Standings
 from tunarag.analysis.table import read_table
@@ -27,6 +28,7 @@ from tunarag.storage.tables import studies
 _FEW_RECORDS = 5000
 
 
+@quiet_overflow
 def load_result(
     database: Database,
     study_id: str,
@@ -46,11 +48,10 @@ def load_result(
     for total in stored.usage:
         totals[total.trial_id].append(total)
     records = _usage_records(database, study_id, stored.usage, detach)
-    unpriced = stored.table.unpriced | stored.held_out.unpriced
     trials = {}
     for row in stored.trials:
         spent = totals[row.id]
-        unknown = row.sequence in unpriced if stored.details else None
+        unknown = row.sequence in stored.unpriced if stored.details else None
         trials[row.sequence] = TrialSummary(
             id=row.id,
             sequence=row.sequence,
@@ -65,7 +66,7 @@ def load_result(
             usage_by_role=summarize_roles(spent, unpriced=unknown),
             **standings.fields(row.sequence),
         )
-    unknown = bool(unpriced) if stored.details else None
+    unknown = bool(stored.unpriced) if stored.details else None
     best = standings.ranked[0] if standings.ranked else None
     parameters = {row.sequence: row.candidate for row in stored.trials}
     outcome = (stored.study.confirmation or {}).get("outcome")
@@ -97,11 +98,10 @@ class _Stored:
         self.metrics = results.trial_metrics(connection, study_id)
         self.attempts = results.attempt_counts(connection, study_id)
         self.usage = results.usage_totals(connection, study_id)
-        self.table = read_table(results.sample_columns(connection, study_id, held_out=False))
-        confirmed = self.study.confirmation is not None
-        self.held_out = read_table(
-            results.sample_columns(connection, study_id, held_out=True) if confirmed else ()
-        )
+        self.table = read_table(results.searched_columns(connection, study_id))
+        self.unpriced = self.table.unpriced
+        if self.study.confirmation:
+            self.unpriced |= results.unpriced_held_out(connection, study_id)
 
 
 def _usage_records(

@@ -27,6 +27,10 @@ _TRIAL_ROLES = Role.PIPELINE, Role.FACTORY, Role.JUDGE
 
 
 def as_dict(result: OptimizationResult) -> dict[str, Any]:
+    return _report(result, _data(result.trials))
+
+
+def _report(result: OptimizationResult, trials: Sequence[Any]) -> dict[str, Any]:
     return {
         "schema_version": 1,
         "study_id": result.study_id,
@@ -39,7 +43,7 @@ def as_dict(result: OptimizationResult) -> dict[str, Any]:
             "failed": len(result.failed_trials),
         },
         "usage": _data(result.usage),
-        "trials": _data(result.trials),
+        "trials": trials,
         "usage_by_role": _data(result.usage_by_role),
         "lead": _data(result.lead),
         "pareto_trial_ids": [trial.id for trial in result.pareto_front],
@@ -66,8 +70,11 @@ def confirmation_data(confirmation: Confirmation) -> dict[str, Any]:
 
 
 def json_chunks(result: OptimizationResult, indent: int | None) -> Iterator[str]:
-    encoder = json.JSONEncoder(indent=indent, sort_keys=True, ensure_ascii=False, allow_nan=False)
-    return encoder.iterencode(as_dict(result))
+    """Converts one trial at a time, since each holds all of its usage records."""
+    encoder = json.JSONEncoder(
+        indent=indent, sort_keys=True, ensure_ascii=False, allow_nan=False, default=_data
+    )
+    return encoder.iterencode(_report(result, result.trials))
 
 
 def write_json(result: OptimizationResult, path: Path, indent: int | None) -> Path:

@@ -51,7 +51,7 @@ class Scoring:
                 for column, (worst, _) in zip(columns, self._ranges, strict=True)
             ]
         )
-        self._kinds = {name: (table.is_binary(name), table.is_unit(name)) for name in table.values}
+        self._unit = {name: table.is_unit(name) for name in table.values}
         self._means = {name: table.by_cell(values) for name, values in table.values.items()}
         self._steps = [self._step(term, *ends) for term, ends in zip(terms, self._ranges, strict=True)]
 
@@ -97,7 +97,7 @@ class Scoring:
         margin = np.zeros(len(missed))
         for term, row, (worst, best) in zip(self.objective.terms, self._values, self._ranges, strict=True):
             if term.metric not in USAGE_METRICS:
-                if term.minimum is None and self.table.is_unit(term.metric):
+                if term.minimum is None and self._unit.get(term.metric):
                     worst, best = 0.0, 1.0
                 margin += (
                     term.contribution(row[cells]) - (term.contribution(worst) + term.contribution(best)) / 2
@@ -107,16 +107,13 @@ class Scoring:
         return _ids(self.table, self.table.example[cells][wrong[np.argsort(margin[wrong], kind="stable")]])
 
     def _interval(self, metric: str, values: Floats) -> Interval:
-        binary, unit = self._kinds[metric]
-        # The mean of several 0/1 repeats is a graded score.
-        binary = binary and not ((values > 0) & (values < 1)).any()
-        return mean_interval(values, binary=binary, unit=unit)
+        return mean_interval(values, unit=self._unit[metric])
 
     def _step(self, term: ObjectiveTerm, worst: float, best: float) -> float:
         """How far apart two trials could be on an example, although they agreed on all so far."""
         if term.metric in USAGE_METRICS:
             return 0.0
-        if self.table.is_binary(term.metric):
+        if self._unit.get(term.metric) and {worst, best} <= {0.0, 1.0}:
             worst, best = 0.0, 1.0
         return float(abs(term.contribution(best) - term.contribution(worst)))
 

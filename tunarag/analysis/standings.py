@@ -101,17 +101,15 @@ class Standings:
         if row.status not in _UNDER_WAY or row.sequence not in table.cells:
             return []
         cells, means = table.cells[row.sequence], self._intervals[row.sequence]
-        return [
-            MetricValue(
-                name,
-                means[name].mean,
-                table.reported.get(name, ValueStatus.EXACT),
-                means[name].examples / (cells.stop - cells.start),
-            )
-            if name in means
-            else MetricValue(name, None, ValueStatus.UNAVAILABLE, 0.0)
-            for name in sorted({*table.reported, *objective.limits, *(t.metric for t in objective.terms)})
-        ]
+        metrics = []
+        for name in sorted({*table.reported, *objective.limits, *(term.metric for term in objective.terms)}):
+            if name not in means:
+                metrics.append(MetricValue(name, None, ValueStatus.UNAVAILABLE, 0.0))
+                continue
+            coverage = means[name].examples / (cells.stop - cells.start)
+            status = table.reported.get(name, ValueStatus.EXACT) if coverage == 1 else ValueStatus.ESTIMATED
+            metrics.append(MetricValue(name, means[name].mean, status, coverage))
+        return metrics
 
     def _pareto_front(self) -> set[int]:
         fullest = max((len(scores.examples) for scores in self.comparable.values()), default=0)

@@ -58,10 +58,6 @@ class SampleTable:
         values = self.column(metric)
         return metric not in USAGE_METRICS and not ((values < 0) | (values > 1)).any()
 
-    def is_binary(self, metric: str) -> bool:
-        values = self.column(metric)
-        return self.is_unit(metric) and not ((values > 0) & (values < 1)).any()
-
 
 class _Numbering(dict[Any, int]):
     def __missing__(self, key: Any) -> int:

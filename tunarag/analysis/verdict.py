@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Self
 
-from tunarag.analysis.intervals import Interval, critical_value
+from tunarag.analysis.intervals import Interval, critical_value, quiet_overflow
 from tunarag.analysis.ranking import broken_limit, too_many_misses
 from tunarag.analysis.scoring import Scoring
 from tunarag.domain import Candidate
@@ -93,8 +93,8 @@ class Confirmation:
     def summary(self) -> str:
         finalist, gap = self.challenger, self.difference
         rival = "the defaults" if self.against_defaults else f"the runner-up, trial {self.baseline.sequence}"
-        relation = "not distinguishable from" if finalist.verdict is None else _RELATIONS[finalist.verdict]
-        text = f"Trial {finalist.sequence} is {relation} {rival}"
+        relation = "cannot replace" if finalist.problem else _RELATIONS[self.verdict]
+        text = f"Trial {finalist.sequence} {relation} {rival}"
         if gap and gap.low is not None:
             text += (
                 f": {gap.mean:+.3g} ({(1 - self.alpha) * 100:g}% interval {gap.low:+.3g} to {gap.high:+.3g})"
@@ -102,7 +102,7 @@ class Confirmation:
             )
         sentences = [text]
         if finalist.problem:
-            sentences.append(f"It cannot win: {finalist.problem}")
+            sentences.append(f"It falls short: {finalist.problem}")
         if self.baseline.problem:
             sentences.append(f"The baseline falls short: {self.baseline.problem}")
         if self.min_effect and self.verdict is Verdict.NOT_DISTINGUISHABLE:
@@ -140,23 +140,26 @@ class Confirmation:
 
 
 _RELATIONS = {
-    Verdict.BETTER: "better than",
-    Verdict.WORSE: "worse than",
-    Verdict.NOT_DISTINGUISHABLE: "not distinguishable from",
+    Verdict.BETTER: "is better than",
+    Verdict.WORSE: "is worse than",
+    Verdict.NOT_DISTINGUISHABLE: "is not distinguishable from",
 }
 
 
+@quiet_overflow
 def decide(
     scoring: Scoring,
-    baseline: Contestant,
-    finalists: Sequence[Contestant],
+    contestants: Sequence[Contestant],
     *,
+    against_defaults: bool,
     alpha: float,
     min_effect: float,
     max_miss_rate: float,
-) -> tuple[Contestant, tuple[Contestant, ...]]:
-    """Fills in the contestants from their held-out samples. `alpha` is shared among the finalists."""
-    scores = {entry.sequence: scoring.scores(entry.sequence) for entry in (baseline, *finalists)}
+    stop_reason: str | None = None,
+) -> Confirmation:
+    """The first contestant is the baseline. `alpha` is shared equally among the others."""
+    baseline, *finalists = contestants
+    scores = {entry.sequence: scoring.scores(entry.sequence) for entry in contestants}
     each = alpha / len(finalists)
 
     def measured(entry: Contestant) -> Contestant:
@@ -181,7 +184,10 @@ def decide(
                 needed = _examples_needed(gap, (gap.high - gap.low) / 2, each, min_effect)
         return dataclasses.replace(entry, difference=gap, verdict=verdict, examples_needed=needed)
 
-    return measured(baseline), tuple(compared(measured(entry)) for entry in finalists)
+    judged = tuple(compared(measured(entry)) for entry in finalists)
+    return Confirmation(
+        against_defaults, measured(baseline), judged, alpha, min_effect, scoring.set_aside, stop_reason
+    )
 
 
 def _examples_needed(gap: Interval, half_width: float, alpha: float, min_effect: float) -> int | None:

@@ -28,6 +28,7 @@ from tunarag.execution.jobs import Trial
 from tunarag.policies import PromotionPolicy
 from tunarag.records import StudyStatus, TrialStatus
 from tunarag.search.sweeps import RandomSearch
+from tunarag.serialization import content_hash
 from tunarag.stopping import CostBudget, MaxSamples, StopCondition, TimeBudget
 from tunarag.storage.database import Database
 from tunarag.storage.details import StudyDetails
@@ -137,7 +138,7 @@ async def confirm_study(
                     draw_up, database, study, examples, setup.defaults, finalists, max_samples
                 )
                 budget = Budget([*caps, MaxSamples(lineup.samples)], 1, setup.clock)
-                playoff = Playoff(database, lease, setup, identity, budget)
+                playoff = Playoff(database, lease, _account(study), setup, identity, budget)
                 entries = await _begin(playoff, lineup)
                 contestants = [Trial(row.id, candidate) for row, candidate in entries]
                 await playoff.run(contestants, [by_key[key] for key in lineup.example_keys], on_progress)
@@ -158,9 +159,12 @@ async def _confirmable(database: Database, study_id: str, setup: Setup, identity
         raise ConfigurationError(f"study {study_id} has no samples to confirm from", stage=STAGE)
     if study.status in (StudyStatus.CREATED, StudyStatus.RUNNING) and not study.served_key:
         raise ConfigurationError(f"study {study_id} has not ended; resume it, and then confirm", stage=STAGE)
-    details = StudyDetails.from_data(study.details)
-    judged_by = ("adapter", "evaluator", "objective")
-    if changed := [name for name in identity.changed_from(details.parts) if name.startswith(judged_by)]:
+    if study.served_key:  # the service keeps one digest for all evaluators
+        parts = {name: identity.parts[name] for name in ("adapter", "objective")}
+        parts["evaluators"] = content_hash([known.digest for known in identity.evaluators])
+        identity = dataclasses.replace(identity, parts=parts)
+    differing = identity.changed_from(study.details["parts"])
+    if changed := [name for name in differing if name.startswith(("adapter", "evaluator", "objective"))]:
         raise ConfigurationError(
             f"study {study_id} cannot be confirmed, since it ran with other code. Changed: "
             f"{'; '.join(changed)}. Undo that, or run a new study",
@@ -258,6 +262,11 @@ async def _settle(
     winner = outcome.winner.trial_id if outcome.winner else None
     changes.event("confirmation.completed", {"verdict": outcome.verdict, "winner_trial_id": winner})
     await playoff.commit(changes)
+
+
+def _account(study: AnyRow) -> str | None:
+    """A served study is named for its tunable, whose running total the service's spend cap reads."""
+    return str(study.name) if study.served_key else None
 
 
 def _defaults_hash(setup: Setup) -> str | None:

@@ -21,7 +21,7 @@ def unseen_examples(
     keys, asked = set(), set()
     for key, content in ran:
         keys.add(key)
-        asked.add(_question(content))
+        asked.add(question_key(content))
     examples = max(datasets, key=lambda dataset: sum(example.key in keys for example in dataset))
     pool = [example for example in examples if example.split is not DatasetSplit.OPTIMIZE] or examples
     unseen: list[KeyedExample] = []
@@ -30,13 +30,13 @@ def unseen_examples(
     ):
         if len(unseen) == limit:
             break
-        if example.key not in keys and (question := _question(example.content())) not in asked:
+        if example.key not in keys and (question := question_key(example.content())) not in asked:
             asked.add(question)
             unseen.append(example)
     return unseen
 
 
-def _question(content: Any) -> bytes:
+def question_key(content: Any) -> bytes:
     """Equal for the same question, whatever its id, its reference, its case or its spacing."""
     if isinstance(content, Mapping):
         named = (content[name] for name in _QUESTION_FIELDS if name in content)

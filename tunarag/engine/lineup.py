@@ -77,7 +77,7 @@ def draw_up(
     if len(examples) < FEWEST_EXAMPLES:
         raise DatasetError(
             f"a confirmation needs held-out examples, whose questions study {study.id} and its forks never "
-            f"ran, and the dataset has {'only one' if examples else 'none'}. Add new questions with the split "
+            f"ran, and the dataset has {'only one' if examples else 'none'}. Add new ones with the split "
             '"test". For the next study, hold some out first: dataset = dataset.with_splits(), and search on '
             'dataset.select("optimize")'
         )

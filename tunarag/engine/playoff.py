@@ -27,9 +27,15 @@ class Playoff(Journal):
     """Goes example by example, so that whenever it stops, the contestants have run the same ones."""
 
     def __init__(
-        self, database: Database, lease: Lease, setup: Setup, identity: Identity, budget: Budget
+        self,
+        database: Database,
+        lease: Lease,
+        account: str | None,
+        setup: Setup,
+        identity: Identity,
+        budget: Budget,
     ) -> None:
-        super().__init__(database, lease.id, lease)
+        super().__init__(database, lease.id, lease, account)
         self.samples: dict[tuple[str, str], Sample] = {}
         """The finished ones, by trial id and example key."""
         self.scored = 0
@@ -54,7 +60,7 @@ class Playoff(Journal):
         )
 
     def diagnosis(self) -> TunaRAGError:
-        """Why nothing got a score. It names the kind of failure, but not its message, which may hold content."""
+        """Why nothing got a score. It leaves out the failure's message, which may hold content."""
         sample = next(iter(self.samples.values()))
         cause = sample.error or "the evaluators gave the objective no value"
         kind = AdapterError if sample.failed else EvaluationError

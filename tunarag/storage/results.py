@@ -1,15 +1,23 @@
 """Queries that read a whole study for its result. The large ones stream."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Select, Text, case, func, select, type_coerce
 
 from tunarag.domain import MetricValue, ValueStatus
-from tunarag.storage.tables import attempts, metrics, samples, trials, usage
+from tunarag.storage.leases import chunks
+from tunarag.storage.tables import UserText, attempts, examples, metrics, samples, studies, trials, usage
 
-_BATCH = 4000
+_BATCH = 500
+_select_samples = select(
+    trials.c.sequence,
+    *samples.c["example_id", "example_key", "failed", "reused", "error", "latency_seconds", "cost"],
+    samples.c.input_tokens + samples.c.output_tokens,
+    samples.c.output_digest,
+    type_coerce(samples.c.metrics, Text),
+).join_from(trials, samples)
 
 
 class SampleColumns(NamedTuple):
@@ -45,19 +53,46 @@ class UsageTotal(NamedTuple):
     last_id: int
 
 
-def sample_columns(connection: Connection, study_id: str, *, held_out: bool) -> Iterator[SampleColumns]:
-    query = (
-        select(
-            trials.c.sequence,
-            *samples.c["example_id", "example_key", "failed", "reused", "error", "latency_seconds", "cost"],
-            samples.c.input_tokens + samples.c.output_tokens,
-            samples.c.output_digest,
-            type_coerce(samples.c.metrics, Text),
-        )
-        .join_from(trials, samples)
-        .where(trials.c.study_id == study_id, samples.c.held_out == held_out)
-    )
+def searched_columns(connection: Connection, study_id: str) -> Iterator[SampleColumns]:
+    """Every sample of a study but the held-out ones."""
+    query = _select_samples.where(trials.c.study_id == study_id, ~samples.c.held_out)
     return (SampleColumns(*columns) for columns in _columns(connection, query))
+
+
+def chosen_columns(connection: Connection, sample_ids: Iterable[str]) -> Iterator[SampleColumns]:
+    for ids in chunks(sample_ids):
+        for columns in _columns(connection, _select_samples.where(samples.c.id.in_(ids))):
+            yield SampleColumns(*columns)
+
+
+def unpriced_held_out(connection: Connection, study_id: str) -> set[int]:
+    """The sequences of the trials that paid an unknown amount for a held-out sample."""
+    paid = ~samples.c.reused & (~samples.c.failed | samples.c.input_tokens.is_not(None))
+    query = select(trials.c.sequence).join_from(trials, samples).where(trials.c.study_id == study_id)
+    return set(connection.scalars(query.where(samples.c.held_out, paid, samples.c.cost.is_(None))))
+
+
+def family_examples(connection: Connection, study_id: str) -> Iterator[tuple[str, Any]]:
+    """The key and content of each example that this study ran, or any that forks link it to."""
+    links = connection.execute(
+        select(studies.c.id, studies.c.parent_id).where(studies.c.parent_id.is_not(None))
+    )
+    neighbours = defaultdict(list)
+    for child, parent in links:
+        neighbours[child].append(parent)
+        neighbours[parent].append(child)
+    family, pending = {study_id}, [study_id]
+    while pending:
+        found = set(neighbours[pending.pop()]) - family
+        family |= found
+        pending += found
+    ran = (
+        select(samples.c.example_key).join(trials).where(trials.c.study_id.in_(family)).distinct().subquery()
+    )
+    query = select(ran.c.example_key, examples.c.content).outerjoin_from(
+        ran, examples, examples.c.key == ran.c.example_key
+    )
+    return ((key, content) for key, content in connection.execute(query))
 
 
 def usage_columns(connection: Connection, study_id: str, last_id: int) -> Iterator[list[Sequence[Any]]]:
@@ -100,7 +135,14 @@ def attempt_counts(connection: Connection, study_id: str) -> dict[str, int]:
 
 
 def _columns(connection: Connection, query: Select[*tuple[Any, ...]]) -> Iterator[list[Sequence[Any]]]:
-    # The driver's own rows: these columns need no conversion, and wrapping each row would double the time.
+    """Reads the driver's own rows, since wrapping each of them would double the time."""
+    kinds = [column.type for column in query.selected_columns]
     with connection.execute(query) as result:
         while rows := result.cursor.fetchmany(_BATCH):
-            yield list(zip(*rows, strict=True))
+            columns: list[Sequence[Any]] = list(zip(*rows, strict=True))
+            for place, kind in enumerate(kinds):
+                if isinstance(kind, UserText) and not "".join(filter(None, columns[place])).isprintable():
+                    columns[place] = [
+                        kind.process_result_value(raw, connection.dialect) for raw in columns[place]
+                    ]
+            yield columns

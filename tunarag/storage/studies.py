@@ -5,7 +5,7 @@ import time
 import uuid
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, Table, func, insert, select
+from sqlalchemy import ColumnElement, Connection, Row, Table, func, insert, select, update
 
 from tunarag.candidates import candidate_key
 from tunarag.domain import Candidate, MetricValue, UsageRecord, ValueStatus
@@ -102,6 +102,10 @@ def ensure_trial(
         sequence = next_sequence(connection, study_id)
         trial_id = changes.add_trial(sequence, candidate, status=TrialStatus.RUNNING, searched=searched)
         changes.commit(connection)
+    elif searched:  # a confirmation may have added it, and from now on it can rank
+        connection.execute(
+            update(trials).where(trials.c.id == trial_id, ~trials.c.searched).values(searched=True)
+        )
     return trial_id
 
 
