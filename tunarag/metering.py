@@ -33,6 +33,9 @@ class Spend:
     """The models whose calls have no price or no token counts."""
 
 
+_NOTHING = Spend((), 0.0, 0, 0)
+
+
 class Meter:
     """Catches the model calls of its context, which tasks and copied contexts inherit. Thread-safe."""
 
@@ -110,6 +113,8 @@ class Meter:
         """The totals so far. With nothing metered they are unknown, or zero if the work is `free`."""
         with self._lock:
             calls, added = self._calls[:], self._added[:]
+        if free and not (calls or added or self._stated):
+            return _NOTHING
         metered = [priced(call, self.component, self._prices) for call in calls]
         stated = [record for record in self._stated if _is_spending(record)]
         extra = [record for record in added if _is_spending(record)]

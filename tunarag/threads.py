@@ -17,6 +17,9 @@ from tunarag.errors import SyncInAsyncContextError
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_Report = Callable[[Any, BaseException | None], None]
+_Job = tuple[Callable[[], bool], Callable[[], Any], _Report]
+
 MAX_THREADS = 1024
 _IDLE_SECONDS = 30.0
 
@@ -34,24 +37,35 @@ class DaemonPool(ThreadPoolExecutor):
         self.reset()
 
     def reset(self) -> None:
-        self._jobs: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self._counting = threading.Lock()
         self._alive = 0
         self._unfinished = 0
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         future: Future[T] = Future()
-        with self._counting:
-            self._unfinished += 1
-            grow = self._alive < min(self._unfinished, self._limit)
-            self._alive += grow
-        self._jobs.put((future, functools.partial(fn, *args, **kwargs)))
-        if grow:
-            threading.Thread(target=self._serve, name="tunarag-worker", daemon=True).start()
+        job = functools.partial(fn, *args, **kwargs)
+        self._start((future.set_running_or_notify_cancel, job, functools.partial(settle, future)))
+        return future
+
+    def asubmit(self, job: Callable[[], T]) -> asyncio.Future[T]:
+        """For the running loop, at a fraction of the cost of wrapping `submit`."""
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[T] = loop.create_future()
+        self._start((lambda: not future.done(), job, functools.partial(_post, loop, future)))
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Idle threads end by themselves, and a hung one is not waited for."""
+
+    def _start(self, job: _Job) -> None:
+        with self._counting:
+            self._unfinished += 1
+            grow = self._alive < min(self._unfinished, self._limit)
+            self._alive += grow
+        self._jobs.put(job)
+        if grow:
+            threading.Thread(target=self._serve, name="tunarag-worker", daemon=True).start()
 
     def _serve(self) -> None:
         while True:
@@ -63,21 +77,55 @@ class DaemonPool(ThreadPoolExecutor):
                         self._alive -= 1
                         return
 
-    def _run(self, future: Future[Any], job: Callable[[], Any]) -> None:
-        report: Callable[[], None] | None = None
-        if future.set_running_or_notify_cancel():
+    def _run(self, still_wanted: Callable[[], bool], job: Callable[[], Any], report: _Report) -> None:
+        result: Any = None
+        failure: BaseException | None = None
+        if wanted := still_wanted():
             try:
-                report = functools.partial(future.set_result, job())
+                result = job()
             except StopIteration as error:  # an asyncio future refuses this one, and would never finish
-                report = functools.partial(future.set_exception, RuntimeError(f"raised {error!r}"))
+                failure = RuntimeError(f"raised {error!r}")
             except BaseException as error:
-                report = functools.partial(future.set_exception, error)
+                failure = error
         with self._counting:
             self._unfinished -= 1
-        if report:
-            report()
+        if wanted:
+            report(result, failure)
 
 
+def settle(future: Future[Any] | asyncio.Future[Any], result: Any, error: BaseException | None) -> None:
+    if future.done():
+        return
+    if error is None:
+        future.set_result(result)
+    else:
+        future.set_exception(error)
+
+
+def _post(
+    loop: asyncio.AbstractEventLoop, future: asyncio.Future[Any], result: Any, error: BaseException | None
+) -> None:
+    """Waking a loop hands the GIL over, so results that arrive together share one wake-up."""
+    with _posting:
+        results = _posted.setdefault(loop, [])
+        results.append((future, result, error))
+        first = len(results) == 1
+    if first:
+        try:
+            loop.call_soon_threadsafe(_deliver, loop)
+        except RuntimeError:  # the loop has closed
+            _posted.pop(loop, None)
+
+
+def _deliver(loop: asyncio.AbstractEventLoop) -> None:
+    with _posting:
+        results = _posted.pop(loop)
+    for outcome in results:
+        settle(*outcome)
+
+
+_posting = threading.Lock()
+_posted: dict[asyncio.AbstractEventLoop, list[tuple[asyncio.Future[Any], Any, BaseException | None]]] = {}
 POOL = DaemonPool()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=POOL.reset)
@@ -86,8 +134,7 @@ _owned_loops: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
 
 async def in_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """Runs blocking code off the loop, with the caller's context variables."""
-    context = contextvars.copy_context()
-    return await asyncio.wrap_future(POOL.submit(context.run, function, *args, **kwargs))
+    return await POOL.asubmit(functools.partial(contextvars.copy_context().run, function, *args, **kwargs))
 
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -115,7 +115,7 @@ class Scheduler:
 
     async def _sample(self, work: Work) -> Ran | None:
         study, runner = self._study, self._runner
-        job = Job(work.trial, study.examples[work.position])
+        job = Job(work.trial, study.examples[work.position], scored_next=True)
         if work.stored_id:
             found = await study.database.aread_together(load_samples, work.stored_id)
             ran = None if found is None else Ran.of(found)

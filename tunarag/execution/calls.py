@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from tunarag.domain import UsageRecord
@@ -11,13 +11,14 @@ from tunarag.metering import Meter, Spend
 from tunarag.redaction import secrets_in
 
 OnUsage = Callable[[UsageRecord], None]
+_UNKNOWN = Spend()
 
 
 @dataclass(slots=True)
 class Outcome:
     value: Any = None
     failure: Failure | None = None
-    spend: Spend = field(default_factory=Spend)
+    spend: Spend = _UNKNOWN
 
 
 async def metered(

@@ -46,6 +46,8 @@ class Job:
     position: int | None = None
     timeout_seconds: float | None = None
     """In place of the retry policy's sample time-out."""
+    scored_next: bool = False
+    """Lets the sample's write wait a moment for its scores."""
 
 
 @dataclass(slots=True)

@@ -11,8 +11,10 @@ from tunarag.storage.changes import Changes, apply
 from tunarag.storage.database import Database
 from tunarag.storage.leases import Lease
 from tunarag.storage.rows import Role
+from tunarag.threads import settle
 
 _OUTAGE_POLL_SECONDS = 0.1
+_LINGER_SECONDS = 0.02
 
 
 class Journal:
@@ -28,14 +30,26 @@ class Journal:
         """Why a write failed. From then on no call starts, since its result could not be kept."""
         self._account = account
         self._loop = asyncio.get_running_loop()
+        self._unsent: list[tuple[Changes, asyncio.Future[object]]] = []
+        self._sending: asyncio.Handle | None = None
+        self._urgent = False
 
     def changes(self) -> Changes:
         return Changes(self.study_id, self.lease, self._account)
 
-    def commit(self, changes: Changes) -> asyncio.Future[object]:
-        """Queued at once. Waits out a short outage."""
-        written: asyncio.Future[object] = self.database.awrite_together(apply, changes, patient=True)
-        written.add_done_callback(self._note_error)
+    def commit(self, changes: Changes, *, more_follows: bool = False) -> asyncio.Future[object]:
+        """Goes to the writer with all else from this turn of the loop, and waits out a short outage.
+
+        With `more_follows` it first waits a moment for the next commit, so that both share a transaction.
+        """
+        written: asyncio.Future[object] = self._loop.create_future()
+        self._unsent.append((changes, written))
+        if more_follows:
+            self._sending = self._sending or self._loop.call_later(_LINGER_SECONDS, self._send)
+        elif not self._urgent:
+            if self._sending:
+                self._sending.cancel()
+            self._sending, self._urgent = self._loop.call_soon(self._send), True
         return written
 
     async def flush(self) -> None:
@@ -52,6 +66,10 @@ class Journal:
                 if time.monotonic() > give_up_at:
                     raise StoreError(outage.message, stage="store", retryable=True)
                 await asyncio.sleep(_OUTAGE_POLL_SECONDS)
+        if self.lease and self.database.leases.in_doubt(self.lease):
+            asked_at = time.monotonic()  # after a stall, the new owner may already have paid for this call
+            await asyncio.shield(self.commit(self.changes()))
+            self.database.leases.confirm(self.lease, asked_at)
         if self.error:
             raise self.error
 
@@ -84,14 +102,29 @@ class Journal:
             with contextlib.suppress(RuntimeError):
                 self._loop.call_soon_threadsafe(self.commit_usage, records, role, trial_id, attempt_id)
                 return
-        changes = Changes(self.study_id, None, self._account)
+        changes = self.changes()
         self.add_usage(changes, records, role, trial_id, attempt_id)
+        if not self._loop.is_closed():
+            self.commit(changes)
+            return
         with contextlib.suppress(StoreError):  # a call can outlive its study, and even the store
-            if self._loop.is_closed():
-                self.database.write(changes.commit)
-            else:
-                self.commit(changes)
+            self.database.write(lambda connection: apply(connection, [changes]))
 
-    def _note_error(self, written: asyncio.Future[object]) -> None:
-        if not written.cancelled():
-            self.error = written.exception() or self.error
+    def _send(self) -> None:
+        batch, self._unsent, self._sending, self._urgent = self._unsent, [], None, False
+        together = self.changes()
+        together.rows = [row for changes, _ in batch for row in changes.rows]
+
+        def report(error: BaseException | None) -> None:
+            self.error = error or self.error
+            for _, written in batch:
+                settle(written, None, error)
+                if error and not written.cancelled():
+                    written.exception()  # few wait for their write, and `error` tells the others
+
+        try:
+            sent = self.database.awrite_together(apply, together, patient=True)
+        except StoreError as closed:
+            report(closed)
+        else:
+            sent.add_done_callback(lambda _: report(sent.exception()))

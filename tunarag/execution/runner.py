@@ -84,7 +84,7 @@ class Runner:
         changes.add_sample(sample, job.example, output.body)
         for key, metrics in output.scores.items():
             changes.add_score(sample.id, key, metrics)
-        return Ran(sample, output, stored=journal.commit(changes))
+        return Ran(sample, output, stored=journal.commit(changes, more_follows=job.scored_next))
 
     async def call(self, journal: Journal, job: Job) -> Ran:
         """Pays for the sample."""
@@ -120,7 +120,7 @@ class Runner:
         changes = journal.changes()
         changes.add_sample(sample, job.example, ran.output.body, outcome.failure)
         journal.add_usage(changes, spend.records, Role.PIPELINE, trial.id, trial.attempt_id)
-        ran.stored = journal.commit(changes)
+        ran.stored = journal.commit(changes, more_follows=job.scored_next and not sample.failed)
         return ran
 
     async def score(self, journal: Journal, job: Job, ran: Ran, scorer: Scorer) -> Ran:

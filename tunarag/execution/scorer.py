@@ -76,7 +76,7 @@ class Scorer:
         ):
             if key not in output.scores:
                 if changes.rows:  # the next evaluator may be slow, or never return
-                    journal.commit(changes)
+                    journal.commit(changes, more_follows=True)
                     changes = journal.changes()
                 outcome = await self._run(evaluator, journal, output, example, trial, kwargs)
                 journal.add_usage(changes, outcome.spend.records, Role.JUDGE, *filed_under(trial))

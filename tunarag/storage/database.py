@@ -67,7 +67,7 @@ class Database:
     async def aread(self, query: Callable[[Connection], T]) -> T:
         if self._backend.in_memory:
             return await self.awrite(query)
-        return await asyncio.wrap_future(self._readers.submit(self.read, query))
+        return await self._readers.asubmit(lambda: self.read(query))
 
     def aread_together(
         self, query: Callable[[Connection, list[Item]], Sequence[T]], item: Item
@@ -106,6 +106,10 @@ class Database:
         """Raises unless the database takes a write now."""
         await self.awrite(probe)
 
+    def compact(self, in_use: bool) -> bool:
+        """Leaves no trace of deleted rows in a SQLite file. False if that could not be done now."""
+        return self._backend.compact(in_use)
+
     def close(self) -> None:
         self._closed = True
         self._writer.close()
@@ -126,8 +130,8 @@ class Database:
                 else:
                     future.set_result(reading.result()[index])
 
-        reading = self._readers.submit(self.read, lambda connection: query(connection, list(items)))
-        asyncio.wrap_future(reading).add_done_callback(deliver)
+        reading = self._readers.asubmit(lambda: self.read(lambda connection: query(connection, list(items))))
+        reading.add_done_callback(deliver)
 
 
 def _one_by_one(connection: Connection, changes: list[Callable[[Connection], Any]]) -> list[Any]:

@@ -11,6 +11,10 @@ from tunarag.domain import MetricValue, ValueStatus
 
 Metrics = tuple[MetricValue, ...]
 
+_random_parts: list[str] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_random_parts.clear)
+
 
 class Role(StrEnum):
     """What a usage record paid for."""
@@ -55,7 +59,12 @@ class StoredSample:
 
 def new_sample_id() -> str:
     """Unguessable, and ordered by time so that inserts stay at the end of each index."""
-    return f"{time.time_ns() >> 20:011x}{os.urandom(16).hex()}"
+    try:
+        random = _random_parts.pop()
+    except IndexError:  # fetched in bulk, since each read of the system's randomness hands the GIL over
+        random, *spare = os.urandom(16 * 256).hex(" ", 16).split()
+        _random_parts.extend(spare)
+    return f"{time.time_ns() >> 20:011x}{random}"
 
 
 def pack(metrics: Iterable[MetricValue]) -> dict[str, Any]:

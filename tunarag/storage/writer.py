@@ -17,6 +17,7 @@ from tunarag.errors import StoreError
 from tunarag.storage.backends import Backend, store_error
 from tunarag.storage.leases import BEAT_SECONDS, Leases
 from tunarag.storage.tables import version
+from tunarag.threads import settle
 
 Together = Callable[[Connection, list[Any]], Sequence[Any]]
 """Writes many items at once and returns a result for each. A result that is an exception is raised."""
@@ -191,9 +192,4 @@ def _report(writes: list[Write]) -> None:
 
 def _resolve(writes: list[Write]) -> None:
     for write in writes:
-        if write.future.done():
-            continue
-        if isinstance(write.result, BaseException):
-            write.future.set_exception(write.result)
-        else:
-            write.future.set_result(write.result)
+        settle(write.future, write.result, write.result if isinstance(write.result, BaseException) else None)

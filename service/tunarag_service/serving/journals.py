@@ -4,61 +4,29 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from tunarag.execution.journal import Journal
-from tunarag.storage.changes import Changes, apply
+from tunarag.storage.changes import Changes
 from tunarag.storage.database import Database
 from tunarag.storage.leases import Lease
 
-_HOLD_SECONDS = 0.01
 
-
-class Outbox:
-    """Changes go to the database together, when somebody waits for them or else after a moment."""
+class Outbox(Journal):
+    """The journal of a request, whose examples can belong to several studies."""
 
     def __init__(self, database: Database, lease: Lease | None) -> None:
-        self.database = database
-        self.lease = lease
-        self.error: BaseException | None = None
-        self._loop = asyncio.get_running_loop()
-        self._held: tuple[Changes, asyncio.Future[object], asyncio.TimerHandle] | None = None
-        self._last: asyncio.Future[object] | None = None
-
-    def add(self, changes: Changes) -> asyncio.Future[object]:
-        """The future is done when the write is over. `error` says whether it failed."""
-        if self._held is None:
-            timer = self._loop.call_later(_HOLD_SECONDS, self.send)
-            self._held = Changes(changes.study_id, self.lease), self._loop.create_future(), timer
-        self._held[0].rows += changes.rows
-        return self._held[1]
-
-    def send(self) -> None:
-        if self._held is None:
-            return
-        (changes, over, timer), self._held = self._held, None
-        timer.cancel()
-        self._last = over
-
-        def note(written: asyncio.Future[object]) -> None:
-            self.error = self.error or written.exception()
-            over.set_result(None)
-
-        self.database.awrite_together(apply, changes, patient=True).add_done_callback(note)
-
-    async def save(self) -> None:
-        """Returns once all that was added is on disk."""
-        self.send()
-        await self._settle()
+        super().__init__(database, "", lease)
+        self._last_sent: asyncio.Future[object] | None = None
 
     async def finish(self, changes: Changes) -> None:
-        """Saves these last changes, but only if all earlier writes went through."""
-        await self._settle()
-        self.add(changes)
-        await self.save()
-
-    async def _settle(self) -> None:
-        if self._last and not self._last.done():
-            await asyncio.shield(self._last)
+        """Saves these with all that is unsent, but only if every earlier write went through."""
+        while self._last_sent and not self._last_sent.done():
+            await asyncio.wait([self._last_sent])
         if self.error:
             raise self.error
+        await self.commit(changes)
+
+    def _send(self) -> None:
+        self._last_sent = self.commit(self.changes(), more_follows=True)
+        super()._send()
 
 
 class RequestJournal(Journal):
@@ -72,10 +40,9 @@ class RequestJournal(Journal):
         self._permit = permit
 
     def commit(self, changes: Changes, *, more_follows: bool = False) -> asyncio.Future[object]:
-        return self._outbox.add(changes)
+        """The response always follows."""
+        return self._outbox.commit(changes, more_follows=True)
 
     async def admit(self) -> None:
-        await super().admit()
-        if self._outbox.error:
-            raise self._outbox.error
+        await self._outbox.admit()
         await self._permit()
