@@ -87,6 +87,9 @@ from .engine.confirmation import confirm as confirm
 from .engine.lineup import confirmation_samples as confirmation_samples
 from .engine.optimizer import Optimizer as Optimizer
 from .engine.study import Progress as Progress
+from .engine.tuning import Tuner as Tuner
+from .engine.tuning import atune as atune
+from .engine.tuning import tune as tune
 from .evaluation.answers import Contains as Contains
 from .evaluation.answers import ExactMatch as ExactMatch
 from .evaluation.answers import TokenF1 as TokenF1

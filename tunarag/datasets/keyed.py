@@ -37,6 +37,8 @@ class KeyedExample:
 
 def keyed(example: Any, position: int, version: str = "") -> KeyedExample:
     """An example of the user's own type is known by its `id` key or attribute, else by its position."""
+    if isinstance(example, KeyedExample):  # a part of a dataset keeps the ids that it had in the whole
+        return example
     if isinstance(example, EvaluationExample):
         return KeyedExample(example.id, plain_hash(_unsplit(example), _NAMESPACE), example, example.split)
     own_id = example.get("id") if isinstance(example, Mapping) else getattr(example, "id", None)

@@ -7,12 +7,33 @@ from typing import Annotated
 import typer
 
 from tunarag.errors import TunaRAGError
+from tunarag_service.cli.check import check
+from tunarag_service.cli.confirm import confirm
+from tunarag_service.cli.delete import delete
+from tunarag_service.cli.formats import one_line
+from tunarag_service.cli.init import init
+from tunarag_service.cli.listing import list_studies
+from tunarag_service.cli.optimize import optimize
+from tunarag_service.cli.prune import prune
+from tunarag_service.cli.report import report
+from tunarag_service.cli.resume import resume
 from tunarag_service.cli.serve import serve
+from tunarag_service.cli.show import show
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
+app.command()(init)
+app.command()(check)
+app.command()(optimize)
+app.command()(resume)
+app.command()(confirm)
+app.command("list")(list_studies)
+app.command()(show)
+app.command()(report)
 app.command()(serve)
+app.command()(prune)
+app.command()(delete)
 
 
 def _show_version(wanted: bool) -> None:
@@ -38,4 +59,4 @@ def main() -> None:
     except TunaRAGError as error:
         if os.environ.get("TUNARAG_DEBUG"):
             raise
-        sys.exit("error: " + " ".join(error.message.splitlines()))
+        sys.exit("error: " + one_line(error.message))
