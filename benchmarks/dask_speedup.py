@@ -46,8 +46,8 @@ async def seconds_for(adapter, executor, examples):
         )
         dataset = EvaluationDataset.from_records([{"query": f"q{number}"} for number in range(examples)])
         started = time.perf_counter()
-        result = await optimizer.aoptimize(dataset)
-        assert [trial.objective_score for trial in result.trials] == [1.0, 1.0]
+        result = await optimizer.aoptimize(dataset, study_name="speed")
+        assert [trial.score.mean for trial in result.trials] == [1.0, 1.0]
         return time.perf_counter() - started
 
 

@@ -156,13 +156,13 @@ async def optimize(tunable, executor):
             store=store,
             settings=Settings.resolve(overrides={"sample_concurrency": 4}),
             executor=executor,
-        ).aoptimize(tunable.datasets["app"])
+        ).aoptimize(tunable.datasets["app"], study_name="app")
 
 
 async def test_each_worker_builds_a_candidate_once(load, connect, tmp_path):
     tunable = load([f"q{number}" for number in range(20)])
     result = await optimize(tunable, connect(tunable))
-    assert [trial.objective_score for trial in result.trials] == [1.0, 1.0]
+    assert [trial.score.mean for trial in result.trials] == [1.0, 1.0]
     calls, builds = logged(tmp_path, "call"), logged(tmp_path, "build")
     assert len(calls) == len({name for name, _ in calls}) == 40
     assert sorted(builds) == sorted(map(list, {(f"build-{name[5]}", pid) for name, pid in calls}))
@@ -256,7 +256,7 @@ async def test_closing_leaves_nothing_on_the_cluster(cluster, load, connect):
 async def test_a_lost_worker_costs_only_its_samples_in_flight(load, connect, tmp_path):
     tunable = load([*(f"q{number}" for number in range(10)), "fatal", *(f"r{number}" for number in range(9))])
     result = await optimize(tunable, connect(tunable))
-    assert [trial.objective_score for trial in result.trials] == [1.0, 1.0]
+    assert [trial.score.mean for trial in result.trials] == [1.0, 1.0]
     calls = Counter(name for name, _ in logged(tmp_path, "call"))
     assert len(calls) == 40
     assert 41 <= calls.total() <= 44

@@ -30,7 +30,10 @@ def programs():
 
 
 class Postgres:
-    def __init__(self):
+    """The tests crash the server but never the machine, so they need no `fsync`. A timing does."""
+
+    def __init__(self, fsync=False):
+        self._fsync = fsync
         self.port = free_port()
         self._names = (f"test{number}" for number in itertools.count())
         # PostgreSQL refuses to run as root, and another user cannot enter pytest's own folders.
@@ -44,9 +47,9 @@ class Postgres:
             "initdb", "--username=tunarag", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"
         )
         with (self._folder / "data" / "postgresql.conf").open("a") as settings:
-            # The tests crash the server but never the machine, so the kernel's cache is durable enough.
             settings.write(
-                f"port={self.port}\nlisten_addresses='127.0.0.1'\nunix_socket_directories=''\nfsync=off\n"
+                f"port={self.port}\nlisten_addresses='127.0.0.1'\nunix_socket_directories=''\n"
+                f"fsync={self._fsync}\n"
             )
         self.start()
         return self

@@ -28,6 +28,7 @@ from tunarag.storage.tables import writers
 
 READERS = 8
 _BUSY_SECONDS = 30.0
+_QUICK_REWRITE_BYTES = 128 * 2**20
 _WRITE_LOCK = int.from_bytes(b"tunarag")
 _LOCK_TIMED_OUT = "55P03"
 _TAKE_LOCK = f"""
@@ -96,6 +97,25 @@ class SQLite:
     def committed(self, connection: Connection, commit_id: str | None) -> bool:
         return False
 
+    def compact(self, in_use: bool) -> bool:
+        """Rewrites the file. Even with secure_delete, a row that once moved leaves a copy in its old page."""
+        if self.in_memory:
+            return True
+        rewritten = False
+        with contextlib.closing(sqlite3.connect(self.name, timeout=_BUSY_SECONDS)) as connection:
+            if not in_use or os.path.getsize(self.name) <= _QUICK_REWRITE_BYTES:  # writers wait for it
+                with contextlib.suppress(sqlite3.OperationalError):  # the disk has no room for the copy
+                    connection.execute("VACUUM")
+                    rewritten = True
+            # A checkpoint keeps writers out while it waits for readers, so each try waits only a moment.
+            connection.execute("PRAGMA busy_timeout=200")
+            for _ in range(25):
+                with contextlib.suppress(sqlite3.OperationalError):
+                    if not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                        return rewritten
+                time.sleep(0.2)
+        return False
+
 
 def _configure_sqlite(connection: sqlite3.Connection, _: Any) -> None:
     connection.executescript("PRAGMA synchronous=FULL; PRAGMA foreign_keys=ON; PRAGMA secure_delete=ON")
@@ -158,6 +178,10 @@ class PostgreSQL:
         """Whether a transaction went through although its connection broke during COMMIT."""
         last = connection.scalar(select(writers.c.commit_id).where(writers.c.id == self._writer_id))
         return bool(last == commit_id)
+
+    def compact(self, in_use: bool) -> bool:
+        """The server's vacuum and log retention are the administrator's."""
+        return True
 
 
 Backend = SQLite | PostgreSQL

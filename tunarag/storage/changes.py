@@ -160,6 +160,7 @@ class Changes:
             key=key,
             metrics=None if metrics is None else pack(metrics),
             failure=_as_data(failure),
+            created_at=self.now,
         )
 
     def rank_by(self, sample_id: str, metrics: Metrics, error: str | None) -> None:

@@ -34,7 +34,8 @@ class Leases:
     def __init__(self, now: ColumnElement[float]) -> None:
         self.now = now
         self.expiry = now + LEASE_SECONDS
-        self.held: set[Lease] = set()
+        self.held: dict[Lease, float] = {}
+        """With the time at which each was last known to be ours."""
         self._renewed_at = 0.0
 
     def claim(self, connection: Connection, table: Table, row_id: str) -> Lease | None:
@@ -48,11 +49,21 @@ class Leases:
         return None if fence is None else Lease(table, row_id, fence)
 
     def hold(self, lease: Lease) -> None:
-        self.held.add(lease)
+        self.held[lease] = time.monotonic()
+
+    def in_doubt(self, lease: Lease) -> bool:
+        """Whether enough time has passed for a stall to have lost it."""
+        now = time.monotonic()
+        return now - self.held.get(lease, now) > LEASE_SECONDS / 2
+
+    def confirm(self, lease: Lease, at: float) -> None:
+        """A write that was queued under it at that time has gone through."""
+        if lease in self.held:
+            self.held[lease] = at
 
     def drop(self, lease: Lease) -> None:
         """Stops the heartbeat."""
-        self.held.discard(lease)
+        self.held.pop(lease, None)
 
     def release(self, connection: Connection, lease: Lease) -> None:
         """Frees the row at once."""
@@ -61,7 +72,7 @@ class Leases:
 
     def renew_if_due(self, connection: Connection) -> None:
         if time.monotonic() - self._renewed_at >= BEAT_SECONDS:
-            for table, leases in _by_table(self.held.copy()):
+            for table, leases in _by_table(set(self.held.copy())):
                 self._expire(connection, table, leases, self.expiry)
             self._renewed_at = time.monotonic()
 

@@ -206,6 +206,7 @@ scores = Table(
     _required("key", Text),  # the evaluator, its kwargs and the target
     Column("metrics", Json),  # NULL when the scoring failed
     Column("failure", Json),
+    _required("created_at", Double),
     Index("ix_scores_subject", "subject"),
 )
 
@@ -225,7 +226,7 @@ usage = Table(
     _required("status", Text),
     Column("pricing_version", UserText),
     _required("created_at", Double),
-    Index("ix_usage_trial", "study_id", "trial_id"),
+    Index("ix_usage_trial", "study_id", "trial_id", "role", "status"),  # totals then need no sort
 )
 
 # Running totals for the service's spend cap. They outlive the studies that they were spent on.
