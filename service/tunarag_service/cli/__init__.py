@@ -9,6 +9,7 @@ import typer
 from tunarag.errors import TunaRAGError
 from tunarag_service.cli.check import check
 from tunarag_service.cli.confirm import confirm
+from tunarag_service.cli.dashboard import dashboard
 from tunarag_service.cli.delete import delete
 from tunarag_service.cli.formats import one_line
 from tunarag_service.cli.init import init
@@ -31,6 +32,7 @@ app.command()(confirm)
 app.command("list")(list_studies)
 app.command()(show)
 app.command()(report)
+app.command()(dashboard)
 app.command()(serve)
 app.command()(prune)
 app.command()(delete)

@@ -4,8 +4,9 @@ import shlex
 import sys
 import textwrap
 
+from tunarag_service.dashboard.access import UI_TOKEN
 from tunarag_service.serving.service import Service
-from tunarag_service.tokens import API_TOKEN, Token
+from tunarag_service.tokens import API_TOKEN, Token, resolve_token
 
 _SNIPPET = """\
 import asyncio, os
@@ -45,6 +46,9 @@ def banner(service: Service, url: str, token: Token | None) -> str:
     base = next(iter(bases.values())) if len(bases) > 1 else url
     lines = [f"TunaRAG is serving at {url}", f"  database: {service.database.name}"]
     lines += [f"  tunable {name}: {address}" for name, address in bases.items()]
+    lines.append(
+        f"  dashboard: {url}/ui, which asks for the token in {resolve_token(UI_TOKEN).file or UI_TOKEN}"
+    )
     header, auth = "", "None"
     if token and token.file:
         shown = f"{token.value}, kept in " if sys.stdout.isatty() else "in "
