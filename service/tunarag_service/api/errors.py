@@ -8,7 +8,7 @@ from typing import Any
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
-from tunarag.errors import StoreError
+from tunarag.errors import StoreError, TunaRAGError
 from tunarag_service.serving.refusals import Refusal
 
 logger = logging.getLogger(__name__)
@@ -17,8 +17,8 @@ logger = logging.getLogger(__name__)
 def error_response(error: Exception) -> JSONResponse:
     refusal = _as_refusal(error)
     fields: dict[str, Any] = {"code": refusal.code}
-    if refusal is not error and isinstance(error, StoreError):
-        fields["cause"] = error.message  # it names the database, which is not the caller's business
+    if isinstance(error, TunaRAGError):
+        fields["cause"] = error.message  # it can name the database, which is not the caller's business
     level = logging.ERROR if refusal.status >= 500 else logging.WARNING
     logger.log(level, refusal.message, extra={"fields": fields}, exc_info=refusal.status == 500 and error)
     body = {"error": {"code": refusal.code, "message": refusal.message[:2048]}, **refusal.extra}

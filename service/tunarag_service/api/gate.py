@@ -23,15 +23,19 @@ _QUIET = frozenset({"healthz", "health", "metrics"})
 class Gate:
     """Without a token, only requests addressed to loopback pass, which stops DNS rebinding."""
 
-    def __init__(self, app: ASGIApp, token: str | None, observer: Observer) -> None:
+    def __init__(self, app: ASGIApp, token: str | None, prefix: str, observer: Observer) -> None:
         self._app = app
         self._token = token.encode() if token else None
+        self._prefix = prefix
         self._observer = observer
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
+        if self._prefix and not scope.get("root_path"):
+            stripped = not f"{scope['path']}/".startswith(f"{self._prefix}/")  # by a proxy
+            scope = {**scope, "root_path": self._prefix, "path": self._prefix * stripped + scope["path"]}
         started, status = time.perf_counter(), 0
         fields = {"endpoint": "other"}
         request_fields.set(fields)

@@ -46,6 +46,11 @@ class LimitedProtocol(HttpToolsProtocol):
         self._stop_clock()
         super().on_message_complete()
 
+    def shutdown(self) -> None:
+        super().shutdown()
+        if self.transport.is_closing() and not self.transport.get_write_buffer_size():
+            self.transport.abort()  # TLS would wait for a goodbye, which an idle client never sends
+
     def _stop_clock(self) -> None:
         if self._cut_off:
             self._cut_off.cancel()

@@ -88,11 +88,17 @@ def run(listener: Listener, db: str, options: ServiceOptions, workers: int) -> N
             ):
                 runner.run(serve())
         else:
-            run_on_a_loop(service.start)  # a fault is reported once, and not by workers that restart forever
+            run_on_a_loop(lambda: _rehearse(service))
             print(greeting, flush=True)
             with tempfile.TemporaryDirectory(prefix="tunarag-metrics-") as folder:
                 os.environ[SHARED_METRICS] = folder
                 Multiprocess(config, sockets=[bound]).run()
+
+
+async def _rehearse(service: Service) -> None:
+    """So that a fault is reported once, and not by workers that restart forever."""
+    await service.start()
+    await service.stop()
 
 
 def _config(worker: _Worker, listener: Listener, options: ServiceOptions, workers: int) -> uvicorn.Config:

@@ -50,8 +50,10 @@ class Evaluate(Work):
 
     async def bid(self) -> Claim:
         await self._plan()
-        studies = {scoring.study_id: 0 for scoring in self._scorings} or [await self._first_study()]
-        claim = Claim(self.key, self.payload_hash, list(studies))
+        studies = [scoring.study_id for scoring in self._scorings] or [await self._first_study()]
+        # The claim also finds out if a study that this process takes for current has been deleted.
+        studies += filter(None, (benchmark.study_id for benchmark in self.served.catalog.benchmarks))
+        claim = Claim(self.key, self.payload_hash, list(dict.fromkeys(studies)))
         if all(map(self._is_stored, self._scorings)):
             response = await self._respond(Outbox(self.served.database, None))
             claim.answer = lambda _: response

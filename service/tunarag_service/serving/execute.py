@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from pydantic_core import to_json
 
 from tunarag.datasets.keyed import KeyedExample
-from tunarag.execution.jobs import Job, Ran, Scored
-from tunarag.storage.changes import Changes
+from tunarag.execution.jobs import Job, Output, Ran, Scored
 from tunarag.storage.requests import Claim, Claimed, hand_over
 from tunarag.storage.rows import Sample, new_sample_id
 from tunarag.storage.served import stored_for_request
@@ -172,9 +171,9 @@ class Execute(Work):
         if slot.early and not slot.ran:
             await _collect(slot, slot.early)
         if slot.early and slot.ran and slot.ran.sample.request_key != self.key:
-            changes = Changes(slot.study_id)
+            changes = self._outbox.changes()
             hand_over(changes, slot.ran.sample.id, self.key, slot.position)
-            self._outbox.add(changes)
+            self._outbox.commit(changes, more_follows=True)
             self._use_early(slot)
         if slot.ran is None:
             slot.early = None
@@ -189,7 +188,7 @@ class Execute(Work):
                 self._outbox, self._scorings, slot.study_id, ran.output, example, trial
             )
             paid = paid or slot.scored.cost != 0 or time.perf_counter() - started > INSTANT_SECONDS
-        ran.output.value = None  # a large batch need not hold every output twice
+        ran.output = Output(ran.output.id, ran.output.body)  # a batch need not hold each output twice
         return paid
 
     def _find_walk(self) -> bool:

@@ -42,7 +42,7 @@ async def in_lanes(
         try:
             for count, item in remaining:
                 if paid:
-                    await outbox.save()
+                    await outbox.flush()
                 elif not count % _ITEMS_BETWEEN_PAUSES:  # work that never waits would hold the loop
                     await asyncio.sleep(0)
                 if errors:

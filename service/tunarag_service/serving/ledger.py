@@ -8,7 +8,6 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from tunarag.errors import StoreError
-from tunarag.storage.changes import Changes
 from tunarag.storage.database import Database
 from tunarag.storage.leases import Lease, LeaseLost
 from tunarag.storage.requests import Claim, Claimed, Requests, Verdict, finish_request
@@ -131,12 +130,12 @@ class Ledger:
         leases.hold(lease)
         try:
             response = await work.perform(outbox, claimed)
-            changes = Changes("", lease)
+            changes = outbox.changes()
             finish_request(changes, work.key, response)
             await outbox.finish(changes)
         except BaseException:
             with contextlib.suppress(StoreError):  # what was paid for is kept, and the retry need not wait
-                await outbox.save()
+                await outbox.flush()
                 await self._database.awrite(lambda connection: leases.release(connection, lease))
             raise
         finally:

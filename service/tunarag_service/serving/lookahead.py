@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tunarag.errors import StoreError
-from tunarag.execution.jobs import Job, Output, Ran, Scored, Trial
+from tunarag.execution.jobs import Job, Ran, Scored, Trial
 from tunarag.storage.served import AHEAD, unused_ahead
 from tunarag_service.serving.journals import Outbox
 from tunarag_service.serving.lanes import Turn
@@ -41,6 +41,7 @@ class Walk:
     timeout_seconds: float | None
     turn: Turn
     last_id: str | None = None
+    order: _Order | None = None
     waiting: dict[str, Early] = field(default_factory=dict)
     wasted_before: asyncio.Future[tuple[int, float]] | None = None
     """What other processes ran ahead in vain, which counts against the same bound."""
@@ -82,8 +83,9 @@ class Lookahead:
             walk.wasted_before = None
             return
         depth = self._depth - walk.wasted_before.result()[0]
-        for order in self._orders:
+        for order in filter(None, [walk.order, *self._orders]):
             if (upcoming := order.following([previous, *ids], max(depth, 0))) is not None:
+                walk.order = order
                 for example_id in upcoming:
                     if example_id not in walk.waiting and len(walk.waiting) < depth:
                         self._start(walk, trial, study_id, example_id)
@@ -110,10 +112,7 @@ class Lookahead:
                 with contextlib.suppress(Refusal):
                     scoring = Turn(served.scoring_slots)
                     scored = await served.score(outbox, scoring, study_id, ran.output, job.example, job.trial)
-            await outbox.save()
+            await outbox.flush()
         except (Refusal, StoreError):
             return None
-        finally:
-            outbox.send()
-        ran.output = Output(ran.output.id, ran.output.body, ran.output.scores)  # frees the live value
         return ran, scored

@@ -96,6 +96,7 @@ class Served:
             from tunarag.execution.cluster import DaskExecutor
 
             self._cluster = DaskExecutor(tunable.adapter, self.options.dask)
+            await self._cluster.start()
         policy = tunable.retry_policy
         reuse = StoreReuse(self.database) if self.options.cache else None
         self._runner = Runner(

@@ -57,11 +57,10 @@ class Service:
 
     async def start(self) -> None:
         """Each request calls it too, since an app that mounts ours does not run our lifespan."""
-        if self._loading is None or self._loading.cancelled():
-            self._loading = asyncio.create_task(self._load())
-        if not self._loading.done():
-            await asyncio.shield(self._loading)
-        self._loading.result()
+        loading = self._loading
+        if loading is None or (loading.done() and (loading.cancelled() or loading.exception())):
+            loading = self._loading = asyncio.create_task(self._load())
+        await asyncio.shield(loading)
 
     def drain(self) -> None:
         """Takes no more work. What it has gets a while to finish; the rest is left for a retry."""
