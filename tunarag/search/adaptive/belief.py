@@ -13,6 +13,7 @@ from tunarag.search.adaptive.quality import fit_quality
 
 MAX_MODELLED = 300
 _GROWTH = 4 / 3
+ROUGH = 0.008
 
 
 class Belief:
@@ -23,7 +24,7 @@ class Belief:
         self._fitted_at = 0
         self._miss = np.inf
         self._places: dict[int, int] = {}
-        self._retired: set[int] = set()
+        self.retired: set[int] = set()
 
     def update(self) -> None:
         """Reads new outcomes. There must be at least one score."""
@@ -31,9 +32,9 @@ class Belief:
         if not ledger.changed:
             return
         arrived = {number for example in ledger.changed for number in ledger.scores[example]}
-        arrived -= self._places.keys() | self._retired
+        arrived -= self._places.keys() | self.retired
         crowded = len(self._places) + len(arrived) > 1.25 * MAX_MODELLED
-        stale = ledger.worst < self._miss + 1e-12 and any(trial.misses for trial in ledger.trials)
+        stale = ledger.miss != self._miss and any(trial.misses for trial in ledger.trials)
         refit = ledger.recorded >= _GROWTH * self._fitted_at
         if refit or crowded or stale:
             self._rebuild(refit)
@@ -43,7 +44,7 @@ class Belief:
         ledger.changed.clear()
         means, errors = self._summary()
         prior = self.quality.between(self._smooth, self._smooth)
-        self._inverse = invert(prior + errors)[0]
+        self._inverse = invert(prior + ROUGH * self.noise.between(self._rough, self._rough) + errors)[0]
         self._weights = self._inverse @ means
 
     def predict(self, points: Ints) -> tuple[Floats, Floats]:
@@ -64,8 +65,8 @@ class Belief:
 
     def _prior(self, smooth: Floats, rough: Floats, other_smooth: Floats, other_rough: Floats) -> Floats:
         # The target is the mean over this dataset, so each example's own share of the noise is part of it.
-        luck = self.noise.common + self.noise.between(rough, other_rough)
-        return self.quality.between(smooth, other_smooth) + luck / self._examples
+        luck = self.noise.between(rough, other_rough)
+        return self.quality.between(smooth, other_smooth) + luck * (ROUGH + 1 / self._examples)
 
     def _scatter(self, rough: Floats) -> Floats:
         return self.noise.common + self.noise.between(rough, rough) + self.noise.own * np.eye(len(rough))
@@ -86,8 +87,7 @@ class Belief:
             self._fitted_at = ledger.recorded
             self.centre = ledger.overall.mean
             self.scale = float(np.sqrt(ledger.overall.squares / ledger.overall.count)) or 1.0
-        # Below every score, so that a miss hurts even while all scores are equal.
-        self._miss = ledger.worst - self.scale / 2
+        self._miss = ledger.miss
         if refit:
             rows = [
                 (self._places[number], row, self._standard(score))
@@ -114,7 +114,7 @@ class Belief:
         seen.sort(key=lambda number: -trials[number].score.count)
         half = MAX_MODELLED // 2
         rest = sorted(seen[half:], key=lambda number: (trials[number].misses, -trials[number].score.mean))
-        self._retired = set(rest[half:])
+        self.retired = set(rest[half:])
         return sorted(seen[:half] + rest[:half])
 
     def _admit(self, numbers: list[int]) -> None:

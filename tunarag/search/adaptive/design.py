@@ -1,44 +1,59 @@
-"""Which candidates to run together, so as to learn most about which one is best."""
+"""What running a candidate on a block of examples would reveal about which candidate is best."""
+
+import copy
 
 import numpy as np
 
 from tunarag.search.adaptive.arrays import Floats, Ints
 
-MODE = "design"
-
 
 class Design:
-    """Beliefs about a shortlist, narrowed by work whose scores are still to come."""
+    """The uncertainty about some candidates' means, narrowed by work whose scores are still to come.
+
+    Candidates are positions in the two matrices. A block's `members` are those that have run it: the more
+    like a newcomer they are, the less of its score is the luck of the examples.
+    """
 
     def __init__(self, covariance: Floats, scatter: Floats) -> None:
-        self.covariance, self._scatter = covariance, scatter
+        self._covariance, self._scatter = covariance, scatter
+        self._gaps = np.zeros((0, len(covariance)))
 
-    def expect(self, slate: Ints, examples: float) -> None:
-        """Allows for these candidates running on the same new examples."""
-        cross = self.covariance[slate]
-        seen = cross[:, slate] + self._scatter[slate[:, None], slate] / examples
-        self.covariance = self.covariance - cross.T @ np.linalg.solve(seen, cross)
+    def fork(self) -> "Design":
+        return copy.copy(self)
 
-    def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        """Plausible errors in the means, one set a row."""
-        size = len(self.covariance)
-        jitter = 1e-6 * self.covariance.diagonal().max() + 1e-10
-        root = np.linalg.cholesky(self.covariance + jitter * np.eye(size))
-        return rng.standard_normal((count, size)) @ root.T
+    def draw(self, among: int, count: int, rng: np.random.Generator) -> Floats:
+        """Plausible errors in the means of the first candidates, one set a row."""
+        covariance = self._covariance[:among, :among]
+        root = np.linalg.cholesky(covariance + (1e-6 * covariance.diagonal().max() + 1e-9) * np.eye(among))
+        return rng.standard_normal((count, among)) @ root.T
 
-    def choose(self, chances: Floats, prices: Floats, first: int, size: int, examples: int) -> Ints:
-        """Adds, one by one, whichever candidate most narrows the gaps between likely winners for its price."""
-        likely = np.flatnonzero(chances)
-        gaps = (self.covariance[likely] - chances @ self.covariance) * np.sqrt(chances[likely, None])
-        seen = self.covariance + self._scatter / examples
-        slate, prices = [first], prices.copy()
-        while True:
-            last = slate[-1]
-            prices[last] = np.inf
-            if len(slate) == size or np.isinf(prices).all():
-                return np.array(slate)
-            share = seen[last] / seen[last, last]
-            gaps = gaps - np.outer(gaps[:, last], share)
-            seen = seen - np.outer(seen[last], share)
-            worth = ((gaps**2).sum(axis=0) + 1e-30) / np.maximum(seen.diagonal(), 1e-12) / prices
-            slate.append(int(worth.argmax()))
+    def aim(self, winners: Ints, runners_up: Ints) -> None:
+        """Makes the gaps within these pairs the thing to learn."""
+        self._gaps = self._covariance[winners] - self._covariance[runners_up]
+
+    def gains(self, members: list[int], examples: int, among: int) -> Floats:
+        """For each of the first candidates, how much variance it would take out of the gaps, per sample."""
+        weights, noise = self._forecast(members, slice(among))
+        rows = self._covariance[members]
+        doubt = self._covariance.diagonal()[:among] + (
+            weights * (rows[:, members] @ weights - 2 * rows[:, :among])
+        ).sum(axis=0)
+        news = self._gaps[:, :among] - self._gaps[:, members] @ weights
+        gains: Floats = np.einsum("ij,ij->j", news, news) / (examples * np.maximum(doubt, 0) + noise)
+        return gains
+
+    def expect(self, candidate: int, members: list[int], examples: int) -> None:
+        """Allows for the scores that this candidate will get on the block."""
+        weights, noise = self._forecast(members, slice(candidate, candidate + 1))
+        involved, contrast = [*members, candidate], np.append(-weights, 1)
+        reach = contrast @ self._covariance[involved]
+        share = reach / (max(reach[involved] @ contrast, 0) + noise[0] / examples)
+        self._covariance = self._covariance - np.outer(reach, share)
+        self._gaps = self._gaps - np.outer(self._gaps[:, involved] @ contrast, share)
+
+    def _forecast(self, members: list[int], candidates: slice) -> tuple[Floats, Floats]:
+        """The weights that predict each candidate's luck from the members', and the variance left over."""
+        rows = self._scatter[members]
+        weights = np.linalg.solve(rows[:, members], rows[:, candidates])
+        noise = self._scatter.diagonal()[candidates] - (weights * rows[:, candidates]).sum(axis=0)
+        return weights, np.maximum(noise, 1e-12)

@@ -1,6 +1,5 @@
 """A search space as a grid of integer points, and the features that the models see."""
 
-import itertools
 import math
 import random
 from collections.abc import Hashable, Iterator
@@ -106,7 +105,6 @@ class Grid:
             columns += [first] * axis.width if axis.ordered else range(first, first + axis.width)
         self.columns = np.array(columns)
         """The coordinate that each feature adds to: one for an ordered axis, one for each choice."""
-        self._seed = seed
 
     def point(self, candidate: Candidate) -> Point:
         return tuple(axis.level(candidate.parameters[axis.name]) for axis in self.axes)
@@ -140,14 +138,14 @@ class Grid:
         """Allowed points in random order: all of a small grid, many of a large one."""
         sizes = [axis.size for axis in self.axes]
         if math.prod(sizes) <= _SWEEP:
-            points = rng.permutation(np.array(list(itertools.product(*map(range, sizes)))))
-        else:
-            points = self.draw(_SWEEP, rng)
-        return filter(self.allows, (tuple(point.tolist()) for point in points))
-
-    def sample(self) -> Point:
-        """The space's own draw, which raises if the constraints leave nothing."""
-        return self.point(self._space.sample(random.Random(self._seed)))
+            points = np.column_stack(np.unravel_index(rng.permutation(math.prod(sizes)), sizes))
+            yield from filter(self.allows, (tuple(point.tolist()) for point in points))
+            return
+        generator = random.Random(int(rng.integers(2**63)))
+        for _ in range(_SWEEP):
+            point = tuple(self.draw(1, rng)[0].tolist())
+            # The space knows how to reach corners that tight constraints leave.
+            yield point if self.allows(point) else self.point(self._space.sample(generator))
 
     def _parameters(self, point: Point) -> dict[str, Any]:
         return {axis.name: axis.values[level] for axis, level in zip(self.axes, point, strict=True)}

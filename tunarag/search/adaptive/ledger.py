@@ -1,12 +1,18 @@
 """What has been planned and what came back."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.special import bdtrc
 
 from tunarag.contracts import SampleOutcome
 from tunarag.domain import Candidate
+from tunarag.search.adaptive.blocks import Blocks
 from tunarag.search.adaptive.grid import Point
+
+_MISS_RATE = 0.1
 
 
 @dataclass(slots=True)
@@ -37,26 +43,34 @@ class Trial:
     cost: Tally = field(default_factory=Tally)
     seconds: Tally = field(default_factory=Tally)
     limited: defaultdict[int, Tally] = field(default_factory=lambda: defaultdict(Tally))
-    build_cost: float = 0.0
-    build_seconds: float = 0.0
 
 
 class Ledger:
     """Trials are numbered in order of first appearance."""
 
-    def __init__(self) -> None:
+    def __init__(self, blocks: Blocks) -> None:
+        self.blocks = blocks
         self.trials: list[Trial] = []
         self.numbers: dict[Point, int] = {}
         self.scores: dict[int, dict[int, float | None]] = {}
         """By example, then trial. An example enters with its first score."""
-        self.pending: dict[int, set[int]] = {}
         self.changed: set[int] = set()
         """Examples with outcomes that the model has yet to read."""
         self.overall = Tally()
         self.worst = math.inf
+        self.cost = Tally()
+        self.seconds = Tally()
+        self.build_cost = 0.0
+        self.build_seconds = 0.0
         self.taken = 0
         self.recorded = 0
+        self._pending: set[tuple[int, int]] = set()
         self._unscored: defaultdict[int, list[int]] = defaultdict(list)
+
+    @property
+    def miss(self) -> float:
+        """What a miss counts as: the worst score, or less while all scores are equal."""
+        return self.worst if self.overall.squares else self.worst - 1
 
     def enrol(self, point: Point, candidate: Candidate) -> int:
         if point not in self.numbers:
@@ -66,23 +80,24 @@ class Ledger:
 
     def reserve(self, number: int, example: int) -> None:
         self.trials[number].taken.add(example)
-        self.pending.setdefault(example, set()).add(number)
+        self._pending.add((number, example))
+        self.blocks.take(number, example)
         self.taken += 1
 
     def record(self, number: int, outcome: SampleOutcome) -> None:
         trial, example = self.trials[number], outcome.example
         if example not in trial.taken:
             self.reserve(number, example)
-        if number not in self.pending.get(example, ()):
+        if (number, example) not in self._pending:
             return
-        self.pending[example].remove(number)
-        if not self.pending[example]:
-            del self.pending[example]
+        self._pending.remove((number, example))
+        self.blocks.finish(number, example)
         self.recorded += 1
-        trial.cost.add(outcome.cost)
-        trial.seconds.add(outcome.seconds)
-        trial.build_cost += outcome.build_cost
-        trial.build_seconds += outcome.build_seconds
+        for spender in trial, self:
+            spender.cost.add(outcome.cost)
+            spender.seconds.add(outcome.seconds)
+        self.build_cost += outcome.build_cost
+        self.build_seconds += outcome.build_seconds
         for index, value in enumerate(outcome.limited):
             trial.limited[index].add(value)
         if outcome.score is not None and math.isfinite(outcome.score):
@@ -92,9 +107,16 @@ class Ledger:
         else:
             self._unscored[example].append(number)
 
-    def pending_blocks(self) -> Counter[tuple[int, ...]]:
-        """How many examples each group of trials is waiting on together."""
-        return Counter(tuple(sorted(numbers)) for numbers in self.pending.values())
+    def unreliable(self) -> set[int]:
+        """Trials that clearly miss more than a tenth of their examples, and more than is usual here."""
+        misses, scored = (
+            np.array([(trial.misses, trial.score.count) for trial in self.trials]).reshape(-1, 2).T
+        )
+        if not misses.any():
+            return set()
+        ran, working = misses + scored, scored > 0
+        rate = max(_MISS_RATE, float(np.median(misses[working] / ran[working])))
+        return set(np.flatnonzero((misses > 0) & (bdtrc(misses - 1, ran, rate) < 0.005)).tolist())
 
     def _score(self, number: int, example: int, score: float) -> None:
         self.scores.setdefault(example, {})[number] = score

@@ -16,7 +16,10 @@ from tunarag.search.adaptive.grid import Grid
 
 _MAX_PAIRS = 4000
 _FLOOR = 1e-4
-PAIR_WEIGHT = 0.2
+PAIR_WEIGHT = 0.25
+OFF = 0.3
+OWN = 0.01
+TF = 0.05
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +54,9 @@ def fit_noise(grid: Grid, features: Floats, trials: Ints, examples: Ints, scores
     within = counts.diagonal() > 0
     scatter = (squares.diagonal() - sums.diagonal() ** 2 / np.maximum(counts.diagonal(), 1)).sum()
     total = (scatter + 1) / (len(scores) - within.sum() + 1)
-    return Noise(max(total - shared - own, 0.1 * total), shared, own, stretch)
+    return Noise(
+        max(total - shared - own, 0.1 * total), shared, own + OWN * shared, stretch + TF * stretch.mean()
+    )
 
 
 def _fit_variogram(grid: Grid, gaps: Floats, halves: Floats, freedom: Floats) -> tuple[float, float, Floats]:
@@ -62,6 +67,8 @@ def _fit_variogram(grid: Grid, gaps: Floats, halves: Floats, freedom: Floats) ->
     centre = np.r_[np.log([1.3 * typical, 0.1 * typical, 3 / axes]), np.zeros(axes + len(owners))]
     width = np.r_[0.5, 1.5, 1.0, np.full(axes, 1.0), np.full(len(owners), 0.5)]
 
+    halves = halves + OFF * typical
+
     def unpack(standard: Floats) -> tuple[float, float, Floats]:
         logs = centre + width * standard
         return np.exp(logs[0]), np.exp(logs[1]), np.exp(logs[2] + logs[3 + owners] + logs[3 + axes :])
@@ -69,7 +76,7 @@ def _fit_variogram(grid: Grid, gaps: Floats, halves: Floats, freedom: Floats) ->
     def loss(standard: Floats) -> tuple[float, Floats]:
         shared, own, stretch = unpack(standard)
         alike = np.exp(-gaps @ stretch)
-        expected = own + shared * (1 - alike)
+        expected = own + shared * (1 - alike) + OFF * typical
         slope = weights * (1 - halves / expected) / expected
         by_feature = shared * (slope * alike) @ gaps * stretch
         gradient = np.concatenate(

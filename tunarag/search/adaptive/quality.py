@@ -18,13 +18,13 @@ class Quality:
     stretch: Floats
 
     def between(self, left: Floats, right: Floats) -> Floats:
-        return _LEVEL + self.variance * _matern(np.sqrt(5 * cdist(left, right, "sqeuclidean")))
+        return _LEVEL + self.variance * np.exp(-cdist(left, right, "sqeuclidean") / 2)
 
 
 def fit_quality(grid: Grid, features: Floats, means: Floats, errors: Floats, hint: Floats) -> Quality:
     """`means` are seen with covariance `errors`. What `hint` stretches most is expected to matter most."""
     owners, axes = grid.owners, len(grid.axes)
-    expected = np.sqrt(hint / hint.mean() * 2 / axes)
+    expected = ((hint / hint.mean() + 0.3) / 1.3) ** 0.6 * np.sqrt(2 / axes)
     base = grid.coordinates(features, expected)
     column_owners = owners[np.flatnonzero(np.diff(grid.columns, prepend=-1))]
     centre = np.r_[np.log(0.15), np.zeros(1 + axes)]
@@ -33,12 +33,11 @@ def fit_quality(grid: Grid, features: Floats, means: Floats, errors: Floats, hin
     def loss(standard: Floats) -> tuple[float, Floats]:
         logs = centre + width * standard
         variance, places = np.exp(logs[0]), base * np.exp(logs[1] + logs[2 + column_owners])
-        distance = np.sqrt(5 * cdist(places, places, "sqeuclidean"))
-        prior = variance * _matern(distance)
+        prior = variance * np.exp(-cdist(places, places, "sqeuclidean") / 2)
         inverse, log_determinant = invert(prior + _LEVEL + errors)
         weights = inverse @ means
         slope = (inverse - np.outer(weights, weights)) / 2
-        pull = slope * (1 + distance) * np.exp(-distance) * (-5 / 3 * variance)
+        pull = -slope * prior
         by_column = 2 * (pull.sum(axis=1) @ places**2 - (places * (pull @ places)).sum(axis=0))
         gradient = np.r_[(slope * prior).sum(), by_column.sum(), np.bincount(column_owners, by_column)]
         return (weights @ means + log_determinant + standard @ standard) / 2, gradient * width + standard
@@ -50,7 +49,3 @@ def fit_quality(grid: Grid, features: Floats, means: Floats, errors: Floats, hin
         centre + width * minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
     )
     return Quality(np.exp(logs[0]), expected * np.exp(logs[1] + logs[2 + owners]))
-
-
-def _matern(distance: Floats) -> Floats:
-    return (1 + distance + distance**2 / 3) * np.exp(-distance)

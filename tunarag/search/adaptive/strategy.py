@@ -9,6 +9,7 @@ from tunarag.checks import is_integer
 from tunarag.contracts import Assignment, Estimate, SampleOutcome, SearchContext
 from tunarag.search.adaptive.arrays import one_blas_thread
 from tunarag.search.adaptive.belief import Belief
+from tunarag.search.adaptive.blocks import Blocks
 from tunarag.search.adaptive.grid import Grid
 from tunarag.search.adaptive.ledger import Ledger
 from tunarag.search.adaptive.planner import Planner
@@ -35,9 +36,10 @@ class AdaptiveSearch:
     def start(self, context: SearchContext) -> None:
         seed = int(context.seed if self.seed is None else self.seed) % 2**64
         self._grid = Grid(self.space, seed)
-        self._ledger = Ledger()
+        rng = np.random.default_rng(seed)
+        self._ledger = Ledger(Blocks(context.examples, rng))
         self._belief = Belief(self._grid, self._ledger, context.examples)
-        self._planner = Planner(self._grid, self._ledger, self._belief, context, np.random.default_rng(seed))
+        self._planner = Planner(self._grid, self._ledger, self._belief, context, rng)
 
     def plan(self, spent: float) -> Sequence[Assignment]:
         with one_blas_thread():
