@@ -14,11 +14,12 @@ from tunarag.storage.rows import Role
 from tunarag.threads import settle
 
 _OUTAGE_POLL_SECONDS = 0.1
-_LINGER_SECONDS = 0.02
 
 
 class Journal:
     """Writes to one study, in order, under one lease. Create it on the event loop that uses it."""
+
+    _linger_seconds = 0.02
 
     def __init__(
         self, database: Database, study_id: str, lease: Lease | None = None, account: str | None = None
@@ -45,7 +46,7 @@ class Journal:
         written: asyncio.Future[object] = self._loop.create_future()
         self._unsent.append((changes, written))
         if more_follows:
-            self._sending = self._sending or self._loop.call_later(_LINGER_SECONDS, self._send)
+            self._sending = self._sending or self._loop.call_later(self._linger_seconds, self._send)
         elif not self._urgent:
             if self._sending:
                 self._sending.cancel()

@@ -14,9 +14,9 @@ from tunarag.storage.requests import Claim, Claimed
 from tunarag.storage.rows import Sample, StoredSample
 from tunarag.storage.served import Found, Named, example_contents, look_up
 from tunarag_service.serving import inline
-from tunarag_service.serving.journals import Outbox
+from tunarag_service.serving.journals import INSTANT_SECONDS, Outbox
 from tunarag_service.serving.labels import label
-from tunarag_service.serving.lanes import INSTANT_SECONDS, Turn, in_lanes
+from tunarag_service.serving.lanes import Turn, in_lanes
 from tunarag_service.serving.ledger import Work, digest
 from tunarag_service.serving.messages import EvaluateRequest, EvaluationItem
 from tunarag_service.serving.refusals import CapReached, ItemError, invalid

@@ -15,8 +15,8 @@ from tunarag.storage.rows import Sample, new_sample_id
 from tunarag.storage.served import stored_for_request
 from tunarag_service.serving.catalog import Benchmark
 from tunarag_service.serving.inline import example_from, holds_question, sent_output
-from tunarag_service.serving.journals import Outbox
-from tunarag_service.serving.lanes import INSTANT_SECONDS, Turn, in_lanes
+from tunarag_service.serving.journals import INSTANT_SECONDS, Outbox
+from tunarag_service.serving.lanes import Turn, in_lanes
 from tunarag_service.serving.ledger import Work
 from tunarag_service.serving.lookahead import Early, Lookahead, Walk
 from tunarag_service.serving.messages import (

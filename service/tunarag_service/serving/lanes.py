@@ -8,8 +8,6 @@ from tunarag_service.serving.journals import Outbox
 
 T = TypeVar("T")
 
-INSTANT_SECONDS = 0.01
-"""Free work that takes less is not worth a commit of its own."""
 _ITEMS_BETWEEN_PAUSES = 16
 
 
