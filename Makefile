@@ -1,7 +1,7 @@
 PYTHON ?= python3
 UV := .tools/bin/uv
 
-.PHONY: run test lint install
+.PHONY: run test lint bench install
 
 run: $(UV)
 	$(UV) run --locked --no-dev tunarag serve --demo $(ARGS)
@@ -17,6 +17,9 @@ lint: install
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+bench: install
+	.venv/bin/python benchmarks/peers.py $(ARGS)
 
 $(UV):
 	$(PYTHON) -m venv .tools
