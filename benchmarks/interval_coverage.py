@@ -128,8 +128,9 @@ def main() -> None:
     row("objective: accuracy and latency", lambda size: objective_coverage(size, runs // 5))
     for name in DIFFERENCES:
         row(name, lambda size, name=name: difference_coverage(name, size, runs))
-    print('How often the verdict is "better"')
-    for gains in ((0.0,), (0.0, 0.0), (0.0,) * 5, (0.1, 0.0)):
+    sizes = sizes[:3]
+    print(f'How often the verdict is "better" at {sizes} examples')
+    for gains in ((0.0,), (0.0,) * 5, (0.1, 0.0)):
         for graded in (False, True):
             label = f"{'graded' if graded else '0/1'}, gains {gains}"
             row(label, lambda size, case=(graded, gains): better_rate(*case, size, runs // 10))

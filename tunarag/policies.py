@@ -100,19 +100,13 @@ class PromotionPolicy:
         """The smallest gain in the objective that counts."""
         if not isinstance(self.min_effect, Mapping):
             return self.min_effect
-        return sum(self.min_effect.get(term.metric, 0.0) * _slope(term) for term in objective.terms)
+        return sum(self.min_effect.get(term.metric, 0.0) * term.slope for term in objective.terms)
 
     def metric_effect(self, term: ObjectiveTerm) -> float:
         """The smallest gain in one metric that counts."""
         if isinstance(self.min_effect, Mapping):
             return self.min_effect.get(term.metric, 0.0)
-        return self.min_effect / _slope(term) if term.weight else 0.0
-
-
-def _slope(term: ObjectiveTerm) -> float:
-    if term.minimum is None or term.maximum is None:
-        return term.weight
-    return term.weight / (term.maximum - term.minimum)
+        return self.min_effect / term.slope if term.weight else 0.0
 
 
 def _require_count(name: str, value: int, most: int) -> None:

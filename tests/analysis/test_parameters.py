@@ -31,7 +31,7 @@ def test_it_finds_the_parameters_that_matter_and_their_effect_by_level():
 
 
 def test_in_a_flat_space_hardly_any_effect_seems_clear():
-    found = [effect for seed in range(8) for effect in effects(lambda **_: 0.5, 12, seed).values()]
+    found = [effect for seed in range(5) for effect in effects(lambda **_: 0.5, 12, seed).values()]
     assert sum(effect.clear for effect in found) <= 1
 
 

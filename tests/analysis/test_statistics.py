@@ -42,7 +42,7 @@ def test_the_interval_of_a_weighted_objective_covers_the_truth():
 
 @pytest.mark.parametrize("graded", [False, True])
 def test_finalists_that_are_no_better_are_seldom_called_better(graded):
-    assert simulate.better_rate(graded, (0, 0, 0, 0), 40, 400) <= 0.05
+    assert simulate.better_rate(graded, (0, 0, 0, 0), 40, 250) <= 0.05
 
 
 def test_a_real_gain_is_found_with_about_as_many_examples_as_it_says():

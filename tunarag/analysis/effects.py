@@ -65,6 +65,38 @@ class _Factor:
         return partial - self.effects[self.level]
 
 
+class _Trials:
+    """Each trial's mean, with the difficulty of its examples taken out. Scores are in units of `scale`."""
+
+    def __init__(self, scores: Sequence[Scores]) -> None:
+        self._counts = counts = np.array([len(found.examples) for found in scores])
+        self._trial = trial = np.repeat(np.arange(len(scores)), counts)
+        examples = np.concatenate([found.examples for found in scores])
+        _, self._example, self._runs = np.unique(examples, return_inverse=True, return_counts=True)
+        values = np.concatenate([found.by_term.sum(axis=0) for found in scores])
+        self.scale = float(np.abs(values).max()) or 1.0
+        self._values = values = values / self.scale
+        self._plain = self.means = np.bincount(trial, values) / counts
+        within = float(((values - self._plain[trial]) ** 2).sum()) / max(len(values) - len(scores), 1)
+        noise, self._prior = within, 0.0
+        if (freedom := len(values) - len(scores) - len(self._runs) + 1) > 0:
+            for _ in range(_SWEEPS):
+                difficulty = self.refit(self.means)
+            noise = float(((values - self.means[trial] - difficulty) ** 2).sum()) / freedom
+        # Where trials overlap little, errors add up along the chain that links them. A prior holds them in.
+        self._prior = noise / max(within - noise, 1e-9)
+        self.means = self._plain
+        self.noise = noise / counts
+        """The variance of each mean."""
+
+    def refit(self, beliefs: Floats) -> Floats:
+        """From what each trial is believed to score. Returns the difficulty of each sample's example."""
+        surprise = np.bincount(self._example, self._values - beliefs[self._trial])
+        difficulty: Floats = (surprise / (self._runs + self._prior))[self._example]
+        self.means = self._plain - np.bincount(self._trial, difficulty) / self._counts
+        return difficulty
+
+
 def parameter_effects(
     parameters: Mapping[int, Mapping[str, Any]], scores: Mapping[int, Scores]
 ) -> tuple[ParameterEffect, ...]:
@@ -74,14 +106,17 @@ def parameter_effects(
     factors = {name: factor for name, factor in factors.items() if len(factor.ends) > 1}
     if not factors:
         return ()
-    means, noise, scale = _trial_means(list(scores.values()))
-    residuals, misfit = means, float(means.var())
+    trials = _Trials(list(scores.values()))
+    fitted, misfit = np.full(len(scores), trials.means.mean()), float(trials.means.var())
     for _ in range(_SWEEPS):
-        weights = 1 / (noise + misfit + 1e-12)
-        residuals = residuals - residuals @ weights / weights.sum()
+        weights = 1 / (trials.noise + misfit + 1e-12)
+        trials.refit(trials.means - trials.noise * weights * (trials.means - fitted))
+        residuals = trials.means - sum(factor.effects[factor.level] for factor in factors.values())
+        residuals -= residuals @ weights / weights.sum()
         for factor in factors.values():
             residuals = factor.refit(residuals, weights)
-        freedom = max(len(means) - 1 - sum(factor.freedom for factor in factors.values()), 0.5)
+        fitted = trials.means - residuals
+        freedom = max(len(scores) - 1 - sum(factor.freedom for factor in factors.values()), 0.5)
         # What an additive model leaves out, such as interactions, counts as further noise.
         excess = float(residuals**2 @ weights) / freedom - 1
         misfit = max(misfit + excess / float(weights.mean()), 0.0)
@@ -91,7 +126,7 @@ def parameter_effects(
             name,
             sizes[name] / (sum(sizes.values()) or 1.0),
             _is_clear(factor),
-            _level_effects(factor, scale),
+            _level_effects(factor, trials.scale),
         )
         for name, factor in factors.items()
     ]
@@ -101,28 +136,6 @@ def parameter_effects(
 def value_label(value: Any) -> str:
     """Equal for equal stored values."""
     return json.dumps(value, sort_keys=True)
-
-
-def _trial_means(scores: Sequence[Scores]) -> tuple[Floats, Floats, float]:
-    """Each trial's mean with the examples' difficulty taken out, its variance, and the unit of both."""
-    counts = np.array([len(found.examples) for found in scores])
-    trial = np.repeat(np.arange(len(scores)), counts)
-    _, example = np.unique(np.concatenate([found.examples for found in scores]), return_inverse=True)
-    values = np.concatenate([found.by_term.sum(axis=0) for found in scores])
-    scale = float(np.abs(values).max()) or 1.0
-    values, runs = values / scale, np.bincount(example)
-    freedom = len(values) - len(scores) - len(runs) + 1
-    means = np.bincount(trial, values) / counts
-    if freedom < 1:  # the trials share too few examples to tell difficulty from quality
-        spread = float(((values - means[trial]) ** 2).sum()) / max(len(values) - len(scores), 1)
-        return means, spread / counts, scale
-    for _ in range(_SWEEPS):
-        difficulty = np.bincount(example, values - means[trial]) / runs
-        means, before = np.bincount(trial, values - difficulty[example]) / counts, means
-        if np.abs(means - before).max() < 1e-6:
-            break
-    spread = float(((values - means[trial] - difficulty[example]) ** 2).sum()) / freedom
-    return means, spread / counts, scale
 
 
 def _levels(values: Sequence[Any]) -> tuple[Indexes, list[tuple[Any, Any]]]:

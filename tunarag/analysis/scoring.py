@@ -128,11 +128,6 @@ def shared(first: Indexes, second: Indexes) -> tuple[Indexes, Indexes]:
     return found, places[found]
 
 
-def slope(term: ObjectiveTerm) -> float:
-    """What one unit of its metric is worth, inside its bounds."""
-    return term.weight / (1 if term.minimum is None or term.maximum is None else term.maximum - term.minimum)
-
-
 def _range(term: ObjectiveTerm, values: Floats) -> tuple[float, float]:
     """The worst and the best among the term's bounds and values."""
     known = values[~np.isnan(values)]
@@ -156,9 +151,9 @@ def _spread(term: ObjectiveTerm, values: Floats, mean: Interval) -> Floats:
     elif not term.minimum <= mean.mean <= term.maximum:
         shares = np.full(len(values), term.contribution(mean.mean))
     elif term.direction is ObjectiveDirection.MINIMIZE:
-        shares = slope(term) * (term.maximum - values)
+        shares = term.slope * (term.maximum - values)
     else:
-        shares = slope(term) * (values - term.minimum)
+        shares = term.slope * (values - term.minimum)
     return shares
 
 

@@ -80,7 +80,7 @@ def summarize_records(records: Iterable[UsageRecord]) -> UsageSummary:
 
 
 class PackedUsage:
-    """The usage records of every trial, at 44 bytes each."""
+    """The usage records of every trial, at about 50 bytes each."""
 
     def __init__(self, batches: Iterable[Sequence[Sequence[Any]]]) -> None:
         labels: dict[tuple[Any, ...], int] = {}

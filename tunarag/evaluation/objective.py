@@ -42,6 +42,13 @@ class ObjectiveTerm:
             if self.minimum >= self.maximum:
                 raise ValueError("objective minimum must be less than maximum")
 
+    @property
+    def slope(self) -> float:
+        """What one unit of the metric is worth, inside the bounds."""
+        if self.minimum is None or self.maximum is None:
+            return self.weight
+        return self.weight / (self.maximum - self.minimum)
+
     def contribution(self, value: Any) -> Any:
         """The weighted benefit of a float, or of each number in a NumPy array. NaN stays NaN."""
         minimize = self.direction is ObjectiveDirection.MINIMIZE
