@@ -1,18 +1,15 @@
 """`tunarag prune`."""
 
 import re
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from tunarag.errors import ConfigurationError
 from tunarag_service.cli.arguments import Db
-from tunarag_service.options import database_location
 
 if TYPE_CHECKING:
     from tunarag.storage.retention import Removal
-    from tunarag.storage.store import SQLiteStore
 
 DryRun = Annotated[bool, Option("--dry-run", help="Count what would go, and remove nothing.")]
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -30,21 +27,13 @@ def prune(
             f"--older-than is a number and s, m, h, d or w, such as 30d, not {older_than!r}"
         )
     from tunarag.storage import retention
+    from tunarag_service.cli.workspace import Workspace
 
-    with open_store(db) as store:
-        removal = retention.prune(store.database, float(age[1]) * _SECONDS[age[2]], dry_run=dry_run)
+    with Workspace(db) as workspace:
+        removal = retention.prune(workspace.store.database, float(age[1]) * _SECONDS[age[2]], dry_run=dry_run)
     show(removal, dry_run)
     for study_id in removal.busy:
         print(f"Kept the work under way in study {study_id}.")
-
-
-def open_store(db: str | None) -> "SQLiteStore":
-    from tunarag.storage.store import SQLiteStore
-
-    location = database_location(db)
-    if "://" not in location and not Path(location).expanduser().exists():
-        raise ConfigurationError(f"there is no database at {location}")
-    return SQLiteStore(location)
 
 
 def show(removal: "Removal", dry_run: bool) -> None:
