@@ -81,7 +81,8 @@ def _plain(value: Any, masked: bool, other: Callable[[Any], Any]) -> Any:
             for name, item in named.items()
         }
     if isinstance(value, Secret):
-        return REDACTED if masked else {"$secret": secret_digest(_plain(value.value, False, other))}
+        hidden = {"$bytes": value.value.hex()} if isinstance(value.value, bytes) else value.value
+        return REDACTED if masked else {"$secret": secret_digest(_plain(hidden, False, other))}
     if isinstance(value, str):
         return str.__str__(value)
     if isinstance(value, Set):

@@ -161,3 +161,7 @@ def test_error_details_are_redacted():
 def test_errors_can_cross_processes(error):
     for twin in (pickle.loads(pickle.dumps(error)), copy.copy(error)):
         assert (type(twin), str(twin), twin.as_dict()) == (type(error), str(error), error.as_dict())
+
+
+def test_secrets_of_bytes_are_told_apart():
+    assert len({content_hash(Secret(value)) for value in (b"a", b"b", "a", "61")}) == 4
