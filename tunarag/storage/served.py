@@ -1,7 +1,7 @@
 """What the service reads: the outputs that a caller names, and what it has spent."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, func, select
@@ -31,10 +31,11 @@ _executions = (
 
 @dataclass(frozen=True, slots=True)
 class ServedTrial:
+    id: str
     tunable_id: str
     """A served study is named after its tunable."""
     study_id: str
-    parameters: dict[str, Any]
+    parameters: dict[str, Any] = field(compare=False)
     candidate_hash: str
 
 
@@ -76,7 +77,7 @@ def look_up(connection: Connection, wanted: list[Named]) -> list[Found]:
             output_ids.update(sample.id for sample in request_samples(connection, execution.request_key))
     stored = {found.sample.id: found for found in load_samples(connection, list(output_ids)) if found}
     their_trials = {
-        row[0]: ServedTrial(*row[1:])
+        row[0]: ServedTrial(*row)
         for ids in chunks({found.sample.trial_id for found in stored.values()})
         for row in connection.execute(_served_trials, {"ids": ids})
     }

@@ -1,10 +1,11 @@
 """The URLs. Each of the contract's is served at the root, and under each tunable's own base URL."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
+from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic_core import to_json
 
@@ -21,6 +22,13 @@ from tunarag_service.serving.service import Service
 Handler = Callable[[Request, str | None], Awaitable[bytes | dict[str, Any]]]
 
 
+class _PlainRoute(APIRoute):
+    """For an endpoint that takes the request and returns a response: there is nothing to inject."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        return self.endpoint
+
+
 def add_routes(app: FastAPI, service: Service) -> None:
     def contract(
         name: str, response: type, body: type[Message] | None = None, *, filtered: bool = False
@@ -33,7 +41,8 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
             for base in ("", BASE):
                 described = operation(name, handler.__doc__, response, body, bool(base), filtered)
-                app.add_api_route(f"{base}/traigent/v1/{name}", endpoint, **described)
+                path = f"{base}/traigent/v1/{name}"
+                app.router.add_api_route(path, endpoint, route_class_override=_PlainRoute, **described)
 
         return add
 

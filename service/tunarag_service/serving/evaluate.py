@@ -7,7 +7,6 @@ from typing import Any
 from pydantic_core import to_json
 
 from tunarag.datasets.keyed import KeyedExample
-from tunarag.domain import Candidate
 from tunarag.execution.jobs import Output, Trial
 from tunarag.search.parameters import choice_key
 from tunarag.storage.requests import Claim, Claimed
@@ -74,7 +73,6 @@ class Evaluate(Work):
         output_ids = [item.output_id for item in items if item.output_id]
         named = Named(request.execution_id, output_ids, list(filter(None, subjects)))
         self._found: Found = await served.database.aread_together(look_up, named)
-        self._trials: dict[str, Trial] = {}
         self._results: list[Item] = [{"example_id": item.example_id, "metrics": {}} for item in items]
         self._scorings: list[_Scoring] = []
         execution = self._found.executions.get(request.execution_id or "")
@@ -134,16 +132,13 @@ class Evaluate(Work):
         sample, trial = source.sample, self._found.trials[source.sample.trial_id]
         if sample.failed:
             raise ItemError(f"this sample has no output: {sample.error}")
-        if sample.trial_id not in self._trials:
-            live = self.served.tunable.space.restore(trial.parameters, trial.candidate_hash)
-            self._trials[sample.trial_id] = Trial(sample.trial_id, live or Candidate(trial.parameters))
         # A study is ranked by its own evaluators, which an older one no longer shares with this process.
         entry = self.served.catalog.entries.get(item.example_id)
         benchmark = entry.benchmark if entry else self.served.catalog.benchmarks[0]
         current = trial.study_id == await self.served.study_of(benchmark)
         ranks = current and not self._kwargs and example.key == sample.example_key
         output = Output(sample.id, source.body, source.scores)
-        scoring = _Scoring(output, example, trial.study_id, sample, self._trials[sample.trial_id], ranks)
+        scoring = _Scoring(output, example, trial.study_id, sample, self.served.trial(trial), ranks)
         if self._has_scores(scoring):
             scoring.ranks = ranks and (sample.metrics is None or sample.error is not None)
         elif source.body is None:

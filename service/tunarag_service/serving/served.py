@@ -21,6 +21,7 @@ from tunarag.fingerprints import fingerprint_of
 from tunarag.serialization import content_hash
 from tunarag.storage.database import Database
 from tunarag.storage.details import StudyDetails
+from tunarag.storage.served import ServedTrial
 from tunarag.storage.studies import ensure_served_study
 from tunarag.threads import in_thread
 from tunarag.tunable import Tunable
@@ -74,6 +75,7 @@ class Served:
         except (ValueError, ItemError) as error:
             raise self._unfit(error) from None
         self._config = functools.lru_cache(_CONFIGS_KEPT)(self._parse_config)
+        self.trial = functools.lru_cache(_CONFIGS_KEPT)(self._restore_trial)
         self._cluster: Any = None
         for warning in tunable.warnings:
             logger.warning("%s: %s", tunable.id, warning)
@@ -191,6 +193,11 @@ class Served:
             return Config(self._space.candidate(json.loads(text)))
         except ValueError as error:
             raise invalid(f"invalid config: {error}", "INVALID_CONFIG") from None
+
+    def _restore_trial(self, stored: ServedTrial) -> Trial:
+        """With its secrets where the space still has them, so that they are masked in a scorer's failure."""
+        live = self.tunable.space.restore(stored.parameters, stored.candidate_hash)
+        return Trial(stored.id, live or Candidate(stored.parameters))
 
     def _unfit(self, error: Exception) -> ConfigurationError:
         return ConfigurationError(f"tunable {self.tunable.id!r} cannot be served: {error}")
