@@ -6,4 +6,4 @@ from tunarag_service.app import create_app
 from tunarag_service.demo import demo_tunable
 
 if __name__ == "__main__":
-    print(json.dumps(create_app(demo_tunable(), db=":memory:", token="unused").openapi(), indent=2))
+    print(json.dumps(create_app(demo_tunable(), db=":memory:", token="a", ui_token="b").openapi(), indent=2))
