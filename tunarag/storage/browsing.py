@@ -59,7 +59,7 @@ def newest_studies(
     return list(connection.execute(query.where(studies.c.id.in_(ids.correlate(None))).order_by(*newest)))
 
 
-def activity(connection: Connection, study_id: str) -> list[Activity]:
+def activity(connection: Connection, study: AnyRow) -> list[Activity]:
     paid = ~samples.c.reused
     unpriced = paid & samples.c.cost.is_(None) & (~samples.c.failed | samples.c.input_tokens.is_not(None))
     found = []
@@ -74,8 +74,8 @@ def activity(connection: Connection, study_id: str) -> list[Activity]:
         func.coalesce(func.sum(case((paid, samples.c.cost))), 0.0),
         func.max(samples.c.created_at),
     ).join_from(trials, samples)
-    for held_out in (False, True):
-        some = query.where(trials.c.study_id == study_id, samples.c.held_out == held_out)
+    for held_out in (False, True) if study.confirmation else (False,):
+        some = query.where(trials.c.study_id == study.id, samples.c.held_out == held_out)
         rows = connection.execute(some.group_by(trials.c.sequence))
         found += [Activity(trial, held_out, *counts) for trial, *counts in rows]
     return found

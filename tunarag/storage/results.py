@@ -59,6 +59,12 @@ def searched_columns(connection: Connection, study_id: str) -> Iterator[SampleCo
     return (SampleColumns(*columns) for columns in _columns(connection, query))
 
 
+def trial_columns(connection: Connection, trial_id: str) -> Iterator[SampleColumns]:
+    """Every sample of one trial but the held-out ones."""
+    query = _select_samples.where(samples.c.trial_id == trial_id, ~samples.c.held_out)
+    return (SampleColumns(*columns) for columns in _columns(connection, query))
+
+
 def chosen_columns(connection: Connection, sample_ids: Iterable[str]) -> Iterator[SampleColumns]:
     for ids in chunks(sample_ids):
         for columns in _columns(connection, _select_samples.where(samples.c.id.in_(ids))):

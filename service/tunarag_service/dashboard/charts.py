@@ -1,5 +1,6 @@
 """What the charts show, as data. The browser draws it."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate
@@ -35,6 +36,11 @@ class Scale:
     def over(cls, intervals: Iterable[Interval | None], *also: float) -> Self:
         ends = [end for i in intervals if i for end in (i.low, i.mean, i.high) if end is not None]
         return cls(min([*ends, *also], default=0.0), max([*ends, *also], default=0.0))
+
+    @property
+    def decimals(self) -> int:
+        """As many as can be told apart along it."""
+        return max(3, 1 - math.floor(math.log10(self.high - self.low or 1)))
 
     def at(self, value: float) -> str:
         share = (value - self.low) / (self.high - self.low) if self.high > self.low else 0.5
@@ -95,6 +101,7 @@ def _trade_off(study: Snapshot, scored: list[TrialSummary], metric: str) -> Char
         caption += f" Left out, as the {noun} is unknown: {formats.count(left_out, 'trial')}."
     axes = {"x": f"Mean {noun} of a call", "y": "Quality", "unit": metric}
     line = [{"x": point["x"], "y": point["y"]} for point in front]
+    line += [{**step, "x": max(point["x"] for point in points.values())} for step in line[-1:]]
     return Chart(
         noun, f"Quality against {noun}", caption, {**axes, "points": [*points.values()], "line": line}
     )
@@ -115,5 +122,5 @@ def _point(trial: TrialSummary, x: float, y: float) -> dict[str, Any]:
         "y": y,
         "trial": trial.sequence,
         "role": "best" if trial.rank == 1 else "defaults" if trial.is_defaults else "",
-        "notes": [formats.clip(f"{name} = {formats.setting(value)}", 48) for name, value in settings],
+        "notes": [f"{formats.clip(name, 24)} = {formats.label(value, 24)}" for name, value in settings],
     }

@@ -47,12 +47,12 @@ class Comparison:
 
 
 def worst_first(scoring: Scoring, trial: int) -> Indexes:
-    """A trial's examples. Those that no trial could score come last."""
+    """A trial's examples. Those without a score come first."""
     ran = scoring.table.example[scoring.table.cells.get(trial, slice(0))]
     if (scores := scoring.scores(trial)) is None:
         return ran
     scored = scores.examples[np.argsort(scores.by_term.sum(axis=0), kind="stable")]
-    return np.concatenate([scored, np.setdiff1d(ran, scored)])
+    return np.concatenate([np.setdiff1d(ran, scored), scored])
 
 
 def latest_on(

@@ -28,6 +28,11 @@ class Shown:
         return cls(row, None if row.body is None else readable_output(row.body), scores, usage, score)
 
     @property
+    def measures(self) -> dict[str, float | None]:
+        """The scores, and then the usage that no evaluator reported itself."""
+        return self.scores | {name: value for name, value in self.usage.items() if name not in self.scores}
+
+    @property
     def outcome(self) -> str:
         """What to say in place of a score."""
         return "failed" if self.row.failed else "not scored" if self.row.metrics is None else "no score"

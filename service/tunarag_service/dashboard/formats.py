@@ -1,5 +1,6 @@
 """Numbers and values as a reader wants them. What is not known says so."""
 
+import hashlib
 import json
 import math
 from datetime import UTC, datetime
@@ -73,6 +74,13 @@ def pretty(value: Any) -> str:
 
 def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[:limit].rstrip() + "…"
+
+
+def label(value: Any, limit: int) -> str:
+    """A setting in short. Long prompts often start alike, so one that is cut ends in a tag of its own."""
+    if len(text := setting(value)) <= limit:
+        return text
+    return f"{clip(text, limit - 6)}#{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:4]}"
 
 
 def moment(seconds: float) -> datetime:

@@ -1,6 +1,6 @@
 """What the study page and the report show. None of it is content."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tunarag.analysis.effects import ParameterEffect
@@ -41,11 +41,12 @@ def overview(study: Snapshot, page: Page) -> dict[str, Any]:
     }
 
 
-def metric_names(study: Snapshot, trials: Iterable[TrialSummary]) -> list[str]:
-    """The objective's first and usage last. Tokens appear only where some are known."""
+def metric_names(study: Snapshot, trials: Sequence[TrialSummary]) -> list[str]:
+    """The objective's first and usage last. Tokens appear only where some were counted."""
     terms = [term.metric for term in study.objective.terms] if study.objective else []
     found = {name for t in trials for name in (*t.intervals, *(metric.name for metric in t.metrics))}
-    usage = [name for name in USAGE_METRICS if name in found or name != "tokens"]
+    counted = "tokens" in terms or any(t.intervals["tokens"].mean for t in trials if "tokens" in t.intervals)
+    usage = [name for name in USAGE_METRICS if counted or name != "tokens"]
     quality = [name for name in dict.fromkeys([*terms, *sorted(found)]) if name not in USAGE_METRICS]
     return quality + usage
 

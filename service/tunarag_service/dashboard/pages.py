@@ -18,6 +18,7 @@ from tunarag_service.dashboard.snapshots import NotFound, Snapshot, Snapshots, i
 View = tuple[str, dict[str, Any]]
 
 _ROWS = 25
+_TRIALS = 15
 
 
 class Pages:
@@ -34,7 +35,7 @@ class Pages:
 
     def study(self, query: QueryParams, study_id: str) -> View:
         study = self._snapshots.of(study_id)
-        return "study.html", overview(study, Page.of(len(study.result.trials), query.get("page"), _ROWS))
+        return "study.html", overview(study, Page.of(len(study.result.trials), query.get("page"), _TRIALS))
 
     def errors(self, query: QueryParams, study_id: str) -> View:
         study = self._snapshots.of(study_id)
@@ -45,8 +46,8 @@ class Pages:
     def trial(self, query: QueryParams, study_id: str, sequence: str) -> View:
         study = self._snapshots.of(study_id)
         trial = study.trial(_sequence(sequence))
-        number, scoring = trial.sequence, study.scoring()
-        worst = worst_first(scoring, number) if scoring else []
+        number, scoring = trial.sequence, study.scoring_of(trial)
+        worst = worst_first(scoring, number) if scoring else ()
         tabs = {
             "worst": len(worst),
             "latest": study.total("samples", number),
@@ -74,16 +75,16 @@ class Pages:
 
     def compare(self, query: QueryParams, study_id: str) -> View:
         study = self._snapshots.of(study_id)
-        first, second = pair = _pair(study, [_sequence(text) for text in query.getlist("trial")])
+        subject, baseline = pair = _pair(study, [_sequence(text) for text in query.getlist("trial")])
         both_held_out = all(study.total("samples", number, held_out=True) for number in pair)
         both_searched = all(study.total("samples", number, held_out=False) for number in pair)
-        held_out = both_held_out and (query.get("on") == "held_out" or not both_searched)
+        held_out = both_held_out and query.get("on") != "search"  # these did not choose the trials
         context = {
             "study": study,
             "pair": [study.trial(number) for number in pair],
             "held_out": held_out,
             "either": both_held_out and both_searched,
-            "comparison": (comparison := Comparison.of(study.scoring(held_out=held_out), first, second)),
+            "comparison": (comparison := Comparison.of(study.scoring(held_out=held_out), baseline, subject)),
         }
         if comparison:
             groups = comparison.groups()
@@ -91,9 +92,11 @@ class Pages:
             tab = _chosen(query, tabs, "all")
             page = Page.of(tabs[tab], query.get("page"), _ROWS)
             places = groups[tab][page.part]
-            sides = [latest_on(study, n, comparison.identities(places), held_out=held_out) for n in pair]
+            sides = [
+                latest_on(study, n, comparison.identities(places), held_out=held_out) for n in pair[::-1]
+            ]
             rows = list(zip(comparison.changes[places].tolist(), *sides, strict=True))
-            context |= {"tabs": tabs, "tab": tab, "page": page, "rows": rows}
+            context |= {"groups": groups, "tabs": tabs, "tab": tab, "page": page, "rows": rows}
         return "compare.html", context
 
     def sample(self, query: QueryParams, sample_id: str) -> View:
@@ -134,11 +137,11 @@ def _sequence(text: str) -> int:
 
 
 def _pair(study: Snapshot, chosen: list[int]) -> list[int]:
-    """The baseline first. What the reader left open is filled with the best trial and the defaults."""
+    """The baseline is second. What the reader left open is filled with the best trial and the defaults."""
     if len(chosen) < 2:
-        ranked = [trial.sequence for trial in study.result.ranked_trials]
+        ranked = [trial.sequence for trial in study.result.ranked_trials if trial.sequence in study.trials]
         usual = [*ranked[:1], *([study.defaults.sequence] if study.defaults else []), *ranked, *study.trials]
-        chosen = list(dict.fromkeys([*chosen, *usual]))[:2][::-1]
+        chosen = list(dict.fromkeys([*chosen, *usual]))[:2]
     if len(chosen) < 2:
         raise NotFound("A comparison needs two trials, and this study has fewer.")
     return [study.trial(number).sequence for number in chosen[:2]]

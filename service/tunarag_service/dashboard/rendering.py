@@ -29,6 +29,7 @@ _FILTERS = (
     "count",
     "dollars",
     "duration",
+    "label",
     "measure",
     "moment",
     "number",

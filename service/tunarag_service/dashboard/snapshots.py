@@ -4,7 +4,7 @@ import functools
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
@@ -17,7 +17,7 @@ from tunarag.records import StudyStatus
 from tunarag.storage import browsing
 from tunarag.storage.database import Database
 from tunarag.storage.details import StudyDetails
-from tunarag.storage.results import SampleColumns, chosen_columns, searched_columns
+from tunarag.storage.results import SampleColumns, chosen_columns, searched_columns, trial_columns
 from tunarag.storage.studies import AnyRow, trial_rows
 
 T = TypeVar("T")
@@ -36,7 +36,8 @@ def state_of(study: AnyRow) -> str:
         return "running" if searching else "confirming"
     if study.served_key:
         return "served"
-    return "paused" if study.status == StudyStatus.RUNNING and study.details else str(study.status)
+    unfinished = study.status == StudyStatus.RUNNING or "lineup" in (study.confirmation or {})
+    return "paused" if unfinished and study.details else str(study.status)
 
 
 @dataclass
@@ -46,17 +47,17 @@ class Snapshot:
     trials: dict[int, AnyRow]
     """By sequence, with those that only a confirmation ran."""
     activity: list[browsing.Activity]
-    _worked_out: dict[Any, Any] = field(default_factory=dict, compare=False)
+    _worked_out: dict[str, Any] = field(default_factory=dict, compare=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, compare=False)
 
     @classmethod
-    def read(cls, database: Database, study_id: str) -> Self:
+    def read(cls, database: Database, study_id: str) -> "Snapshot":
         """Raises `KeyError` for an unknown study."""
 
-        def query(connection: Connection) -> Self:
+        def query(connection: Connection) -> Snapshot:
             row = browsing.study_row(connection, study_id, database.leases.now)
             trials = {trial.sequence: trial for trial in trial_rows(connection, study_id)}
-            return cls(database, row, trials, browsing.activity(connection, study_id))
+            return cls(database, row, trials, browsing.activity(connection, row))
 
         return database.read(query)
 
@@ -100,19 +101,24 @@ class Snapshot:
 
     def scoring(self, *, held_out: bool = False) -> Scoring | None:
         """Each example's score, by the rules that rank trials. `identity` reads its examples' names."""
+        if held_out:
+            return self._score("held out", lambda c: chosen_columns(c, browsing.held_out_ids(c, self.row.id)))
+        return self._score("search", lambda c: searched_columns(c, self.row.id))
+
+    def scoring_of(self, trial: AnyRow) -> Scoring | None:
+        """Of one trial alone, which is quick. The examples that it missed count as set aside."""
+        return self._score(trial.id, lambda c: trial_columns(c, trial.id))
+
+    def _score(self, key: str, columns: Callable[[Connection], Iterable[SampleColumns]]) -> Scoring | None:
         if (objective := self.objective) is None:
             return None
 
         def query(connection: Connection) -> Scoring:
-            if held_out:
-                batches = chosen_columns(connection, browsing.held_out_ids(connection, self.row.id))
-            else:
-                batches = searched_columns(connection, self.row.id)
-            return Scoring(read_table(_named_in_full(batches)), objective)
+            return Scoring(read_table(_named_in_full(columns(connection))), objective)
 
-        return self._once(held_out, lambda: self.database.read(query))
+        return self._once(key, lambda: self.database.read(query))
 
-    def _once(self, key: Any, work: Callable[[], T]) -> T:
+    def _once(self, key: str, work: Callable[[], T]) -> T:
         with self._lock:  # readers who come together share the work
             if key not in self._worked_out:
                 self._worked_out[key] = work()
