@@ -13,6 +13,7 @@ x-replica: &replica
     TUNARAG_UI_TOKEN: ${TUNARAG_UI_TOKEN:?set it in docker/.env}
     TUNARAG_DB_PATH: postgresql://tunarag@postgres/tunarag
     PGPASSWORD: ${POSTGRES_PASSWORD:?set it in docker/.env}
+    FORWARDED_ALLOW_IPS: "*" # only the proxy can reach it, and the dashboard's cookie must know of HTTPS
   env_file:
     - path: .env # your providers' keys
       required: false

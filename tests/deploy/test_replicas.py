@@ -1,5 +1,6 @@
 """Server processes that stall, stop or run out of disk, in the middle of a batch."""
 
+import os
 import resource
 import signal
 from collections import Counter
@@ -8,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support import staging
+from tunarag import SQLiteStore
 
 EXAMPLES = 12
 LANES = 2
@@ -28,15 +30,22 @@ def calls(folder, k):
     return Counter(name for name, _ in staging.calls(folder) if name.startswith(f"{k}/"))
 
 
+def stall(process):
+    process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
+
+
 def test_a_batch_moves_to_the_other_replica_after_a_stall_and_after_sigterm(tmp_path, shared_db):
     options = "--shutdown-seconds", "1"
     with (
         ThreadPoolExecutor() as pool,
+        SQLiteStore(shared_db) as store,
         staging.replicas(tmp_path, shared_db, 2, *options, LEASE_SECONDS="3") as (first, second),
     ):
         asked = pool.submit(execute, first, 1)
         staging.until(lambda: calls(tmp_path, 1).total() >= 6)
-        first.process.send_signal(signal.SIGSTOP)
+        # Between two commits: on SQLite, a process that stalls inside one keeps every writer waiting.
+        store.database.write(lambda _: stall(first.process))
         answer = execute(second, 1)
         paid = calls(tmp_path, 1)
         first.process.send_signal(signal.SIGCONT)
