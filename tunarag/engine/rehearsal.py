@@ -1,6 +1,5 @@
 """A few real samples, to show that a tunable works and what a study of it would take."""
 
-import asyncio
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -14,10 +13,9 @@ from tunarag.execution.journal import Journal
 from tunarag.execution.runner import Runner
 from tunarag.execution.scorer import Scorer
 from tunarag.fingerprints import fingerprint_of
-from tunarag.storage.lookup import SampleDetail, sample_detail
+from tunarag.storage.database import Database
 from tunarag.storage.results import usage_totals
 from tunarag.storage.rows import Role
-from tunarag.storage.store import SQLiteStore
 from tunarag.storage.studies import create_study, ensure_trial
 from tunarag.threads import in_thread
 from tunarag.tunable import Tunable
@@ -27,7 +25,7 @@ from tunarag.tunable import Tunable
 class Rehearsal:
     """The amounts are means, and `None` where they are unknown."""
 
-    samples: list[SampleDetail]
+    sample_ids: list[str]
     sample_cost: float | None
     """Of running one and scoring it."""
     sample_seconds: float | None
@@ -39,9 +37,14 @@ class Rehearsal:
 
 
 async def rehearse(
-    tunable: Tunable, examples: list[KeyedExample], count: int, seed: int, executor: Executor | None = None
+    tunable: Tunable,
+    database: Database,
+    examples: list[KeyedExample],
+    count: int,
+    seed: int,
+    executor: Executor | None,
 ) -> Rehearsal:
-    """Runs the defaults on half of `count` examples and random candidates on the rest. It keeps nothing."""
+    """Runs the defaults on half of `count` examples and random candidates on the rest."""
     generator = Random(seed)
     chosen = generator.sample(examples, min(count, len(examples)))
     usual = [tunable.defaults] * ((len(chosen) + 1) // 2) if tunable.defaults else []
@@ -50,28 +53,23 @@ async def rehearse(
     policy, prices = tunable.retry_policy, tunable.adapter.prices
     runner = Runner(tunable.adapter, adapter, slots=1, policy=policy, executor=executor)
     scorer = Scorer(tunable.evaluators, judges, slots=1, policy=policy, prices=prices)
-    with SQLiteStore() as store:
-        database = store.database
-        study_id = await database.awrite(partial(create_study, name=tunable.id, config_hash=""))
-        journal = Journal(database, study_id)
-        done: list[tuple[Ran, float]] = []
-        for candidate, example in zip(candidates, chosen, strict=True):
-            trial_id = await database.awrite(partial(ensure_trial, study_id=study_id, candidate=candidate))
-            job, started = Job(Trial(trial_id, candidate), example), time.perf_counter()
-            ran = await runner.score(journal, job, await runner.call(journal, job), scorer)
-            done.append((ran, time.perf_counter() - started - ran.build_seconds))
-        await journal.flush()
-        details = await asyncio.gather(
-            *(database.aread(partial(sample_detail, sample_id=ran.sample.id)) for ran, _ in done)
-        )
-        totals = await database.aread(partial(usage_totals, study_id=study_id))
+    study_id = await database.awrite(partial(create_study, name=tunable.id, config_hash=""))
+    journal = Journal(database, study_id)
+    done: list[tuple[Ran, float]] = []
+    for candidate, example in zip(candidates, chosen, strict=True):
+        trial_id = await database.awrite(partial(ensure_trial, study_id=study_id, candidate=candidate))
+        job, started = Job(Trial(trial_id, candidate), example), time.perf_counter()
+        ran = await runner.score(journal, job, await runner.call(journal, job), scorer)
+        done.append((ran, time.perf_counter() - started - ran.build_seconds))
+    await journal.flush()
+    totals = await database.aread(partial(usage_totals, study_id=study_id))
     worked = [(ran, seconds) for ran, seconds in done if not ran.sample.failed]
     spent = summarize_roles(totals, unpriced=any(ran.sample.cost is None for ran, _ in worked))
     costs = {role: spent[role].cost if role in spent else 0.0 for role in Role}
     pipeline, judge, factory = costs[Role.PIPELINE], costs[Role.JUDGE], costs[Role.FACTORY]
     built = len({ran.sample.trial_id for ran, _ in done})
     return Rehearsal(
-        details,
+        [ran.sample.id for ran, _ in done],
         None if not worked or pipeline is None or judge is None else (pipeline + judge) / len(worked),
         sum(seconds for _, seconds in worked) / len(worked) if worked else None,
         None if factory is None else factory / built,

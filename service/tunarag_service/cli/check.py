@@ -25,6 +25,7 @@ def check(
     from tunarag import threads
     from tunarag.engine.allotment import Allotment, Plan, allot, benchmark_of
     from tunarag.engine.rehearsal import Rehearsal, rehearse
+    from tunarag.storage.store import SQLiteStore
     from tunarag_service.cli.forecast import show_forecast, show_samples
     from tunarag_service.cli.launch import Launch
     from tunarag_service.cli.terminal import Terminal
@@ -36,15 +37,17 @@ def check(
         benchmark_of(loaded, benchmark), settings.seed if seed is None else seed, max_samples, None, None
     )
 
-    async def run() -> tuple[Allotment, Rehearsal]:
+    async def run(store: SQLiteStore) -> tuple[Allotment, Rehearsal]:
         allotment = await allot(loaded, plan)
         async with launch.executor(loaded) as executor:
-            return allotment, await rehearse(loaded, list(allotment.searched), samples, plan.seed, executor)
+            examples = list(allotment.searched)
+            return allotment, await rehearse(loaded, store.database, examples, samples, plan.seed, executor)
 
     for warning in loaded.warnings:
         terminal.warn(warning)
-    allotment, rehearsal = threads.run(run)
-    show_samples(terminal, loaded, rehearsal)
+    with SQLiteStore() as store:  # in memory, since a check is no study
+        allotment, rehearsal = threads.run(lambda: run(store))
+        show_samples(terminal, loaded, rehearsal, store.database)
     show_forecast(
         terminal, loaded, rehearsal, allotment, plan, settings.concurrency * settings.sample_concurrency
     )

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import signal
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 
@@ -61,7 +62,7 @@ class Driver:
                 reuse=launch.reuse,
                 settings=launch.settings,
                 executor=executor,
-                notes=launch.notes,
+                notes=dataclasses.asdict(launch),
             )
             working = asyncio.ensure_future(work(tuner))
             showing = asyncio.create_task(Display(self._terminal, tuner).follow())

@@ -35,12 +35,8 @@ class Launch:
             kept |= {"app": app_reference(app), "directory": None}
         if not kept.get("app"):
             raise ConfigurationError(f"study {study.id} does not say which app it ran; give APP after its id")
-        given = {"concurrency": concurrency, "dask": dask}
+        given: dict[str, Any] = {"concurrency": concurrency, "dask": dask}
         return cls(**kept | {name: value for name, value in given.items() if value is not None})
-
-    @property
-    def notes(self) -> dict[str, Any]:
-        return dataclasses.asdict(self) | {"directory": os.getcwd()}
 
     @property
     def settings(self) -> Settings:

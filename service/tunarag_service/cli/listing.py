@@ -10,7 +10,6 @@ from tunarag_service.cli.formats import one_line
 
 if TYPE_CHECKING:
     from tunarag.storage.studies import AnyRow
-    from tunarag_service.cli.workspace import Workspace
 
 _NAME_WIDTH = 30
 
@@ -28,7 +27,7 @@ def list_studies(
     if db is not None or Workspace.exists(db):
         with Workspace(db) as workspace:
             rows = workspace.studies(limit + 1)
-            found = [_entry(workspace, row) for row in rows[:limit]]
+            found = [_entry(row) for row in rows[:limit]]
         if len(rows) > limit:
             terminal.note(f"These are the latest {limit:,}. For more, raise --limit.")
     if json:
@@ -52,23 +51,18 @@ def list_studies(
         )
 
 
-def _entry(workspace: "Workspace", study: "AnyRow") -> dict[str, Any]:
+def _entry(study: "AnyRow") -> dict[str, Any]:
     from tunarag.analysis.verdict import Confirmation
-    from tunarag.storage.lookup import sample_counts
     from tunarag.storage.studies import timestamp
+    from tunarag_service.dashboard.snapshots import state_of
 
     outcome = (study.confirmation or {}).get("outcome")
-    state = study.status
-    if study.served_key:
-        state = "served"
-    elif state == "running" or (study.confirmation and not outcome):
-        state = "running" if study.live else "paused"
     return {
         "id": study.id,
         "name": study.name,
-        "state": state,
+        "state": state_of(study),
         "trials": study.trials,
-        "samples": workspace.read(sample_counts, study.id).total,
+        "samples": study.samples,
         "verdict": Confirmation.from_data(outcome, {}).verdict.value if outcome else None,
         "created_at": timestamp(study.created_at),
     }

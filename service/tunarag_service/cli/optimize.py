@@ -1,5 +1,6 @@
 """`tunarag optimize`."""
 
+import os
 from typing import Annotated
 
 from typer import Option
@@ -35,7 +36,7 @@ def optimize(
     from tunarag_service.cli.workspace import Workspace
 
     terminal = Terminal(json_only=json)
-    launch = Launch(chosen_app(app, demo), tunable, concurrency=concurrency, dask=dask, reuse=not no_cache)
+    launch = Launch(chosen_app(app, demo), tunable, os.getcwd(), concurrency, dask, reuse=not no_cache)
     loaded = launch.load()
     with Workspace(db, create=True) as workspace:
         Driver(terminal, workspace, launch, loaded).drive(

@@ -1,6 +1,7 @@
 """Shows how a run is going: one line that changes on a terminal, and a plain line now and then elsewhere."""
 
 import asyncio
+import math
 import time
 
 from rich.live import Live
@@ -10,8 +11,9 @@ from rich.text import Text
 
 from tunarag.engine.study import Progress
 from tunarag.engine.tuning import Tuner
-from tunarag_service.cli.formats import counted, duration, number, spend
+from tunarag_service.cli.formats import number, spend
 from tunarag_service.cli.terminal import Terminal
+from tunarag_service.dashboard.formats import count, duration
 
 _POLL_SECONDS = 0.1
 _PLAIN_SECONDS = 10.0
@@ -44,9 +46,9 @@ class Display:
             await asyncio.sleep(_POLL_SECONDS)
 
     def _line(self, progress: Progress) -> str:
-        parts = [counted(progress.samples, "sample"), spend(progress.cost)]
+        parts = [count(progress.samples, "sample"), spend(progress.cost)]
         if (left := self._seconds_left(progress)) is not None:
-            parts.append(f"{duration(max(left, 1))} left")
+            parts.append(f"{duration(math.ceil(left) or 1)} left")
         if progress.best_score is not None:
             parts.append(f"best {number(progress.best_score)}")
         if progress.misses:

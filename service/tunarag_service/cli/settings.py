@@ -50,5 +50,5 @@ def block(candidate: Candidate, defaults: Candidate | None = None, space: Search
 def _is_literal(value: Any) -> bool:
     try:
         return bool(ast.literal_eval(repr(value)) == value)
-    except (ValueError, SyntaxError):
+    except (TypeError, ValueError, SyntaxError):
         return False

@@ -23,13 +23,11 @@ def show(
 ) -> None:
     """Show a study, a trial's worst answers, or one sample."""
     from tunarag.storage import tables
-    from tunarag.storage.details import StudyDetails
-    from tunarag.storage.lookup import sample_detail
     from tunarag.storage.studies import trial_rows
-    from tunarag_service.cli.samples import sample_title, show_sample, show_tracebacks, show_trial
+    from tunarag_service.cli.samples import show_sample, show_trial
     from tunarag_service.cli.summary import show_study
     from tunarag_service.cli.terminal import Terminal
-    from tunarag_service.cli.workspace import SHORT_ID, Workspace
+    from tunarag_service.cli.workspace import Workspace
 
     if json and trial is not None:
         raise ConfigurationError("--json prints a study's report, which has every trial; leave out --trial")
@@ -47,9 +45,4 @@ def show(
         elif kind == "trial":
             show_trial(terminal, workspace, workspace.study(row.study_id), row, limit)
         else:
-            detail = workspace.read(sample_detail, row.id)
-            study = workspace.study(detail.trial.study_id)
-            place = f"trial {detail.trial.sequence} of study {study.id[:SHORT_ID]}"
-            terminal.heading(f"{sample_title(detail.sample)}, {place}")
-            show_sample(terminal, detail, StudyDetails.from_data(study.details).objective, whole=True)
-            show_tracebacks(terminal, detail)
+            show_sample(terminal, workspace, row.id)

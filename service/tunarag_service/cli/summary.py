@@ -12,9 +12,10 @@ from tunarag.search.space import SearchSpace
 from tunarag.storage.lookup import failed_samples, sample_counts
 from tunarag.storage.studies import AnyRow
 from tunarag_service.cli import settings
-from tunarag_service.cli.formats import amount, counted, number, one_line, spend
+from tunarag_service.cli.formats import amount, number, one_line, spend
 from tunarag_service.cli.terminal import Terminal
 from tunarag_service.cli.workspace import SHORT_ID, Workspace, notes_of
+from tunarag_service.dashboard.formats import count
 
 LEADERS = 5
 _ERRORS_SHOWN = 5
@@ -34,14 +35,14 @@ def show_study(
         terminal.json(result.as_dict())
         return
     study, counts = workspace.study(result.study_id), workspace.read(sample_counts, result.study_id)
-    samples = counted(counts.total, "sample") + (f" ({counts.reused:,} reused)" if counts.reused else "")
-    trials, cost = counted(len(result.trials), "trial"), spend(result.usage.cost)
+    samples = count(counts.total, "sample") + (f" ({counts.reused:,} reused)" if counts.reused else "")
+    trials, cost = count(len(result.trials), "trial"), spend(result.usage.cost)
     terminal.heading(f"Study {study.id[:SHORT_ID]} ({study.name}): {trials}, {samples}, {cost}")
     _leaderboard(terminal, result, leaders)
     _effects(terminal, [effect for effect in result.parameter_effects if effect.clear])
     if errors := workspace.read(failed_samples, study.id)[:_ERRORS_SHOWN]:
         terminal.heading("Failed samples")
-        rows = [[f"{count:,}", kind, workspace.command("show", first)] for kind, count, first in errors]
+        rows = [[f"{times:,}", kind, workspace.command("show", first)] for kind, times, first in errors]
         terminal.table(None, rows)
     if labels := notes_of(study).get("labels"):
         terminal.heading("Labels that Traigent saw")
@@ -61,7 +62,7 @@ def show_study(
 
 def interval(found: Interval | None, sign: str = "") -> str:
     if found is None or found.low is None:
-        return number(found and found.mean, sign)
+        return number(found.mean if found else None, sign)
     return f"{number(found.mean, sign)} ({number(found.low, sign)} to {number(found.high, sign)})"
 
 
@@ -70,7 +71,8 @@ def _leaderboard(terminal: Terminal, result: OptimizationResult, leaders: int) -
     shown += [trial for trial in result.trials if trial.is_defaults and all(trial is not t for t in shown)]
     if not shown:
         return
-    names = list(shown[0].candidate.parameters)
+    first, others = shown[0].candidate.parameters, [trial.candidate.parameters for trial in result.trials]
+    names = [name for name in first if len({settings.literal(name, each.get(name)) for each in others}) > 1]
     metrics = _metric_names([trial.intervals for trial in shown])
 
     def row(trial: TrialSummary) -> list[str]:
@@ -105,12 +107,12 @@ def _confirmation(terminal: Terminal, confirmation: Confirmation) -> None:
     def row(entry: Contestant) -> list[str]:
         return [
             f"{entry.sequence}{f' ({baseline})' if entry is confirmation.baseline else ''}",
-            number(entry.score and entry.score.mean),
+            number(entry.score.mean if entry.score else None),
             interval(entry.difference, "+") if entry.difference else "",
             *_means(entry.intervals, metrics),
         ]
 
-    terminal.heading(f"On {counted(confirmation.examples, 'held-out example')}")
+    terminal.heading(f"On {count(confirmation.examples, 'held-out example')}")
     terminal.table(["trial", "score", "gain (interval)", *metrics], map(row, entries), fit=True)
     terminal.heading(f"Verdict: {confirmation.verdict.replace('_', ' ')}", _COLOURS[confirmation.verdict])
     terminal.say(confirmation.summary)

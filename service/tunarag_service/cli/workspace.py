@@ -13,7 +13,9 @@ from sqlalchemy import Connection, Table
 from tunarag.analysis.loading import load_result
 from tunarag.analysis.result import OptimizationResult
 from tunarag.errors import ConfigurationError
-from tunarag.storage.lookup import latest_studies, rows_starting
+from tunarag.redaction import redact_text
+from tunarag.storage.browsing import newest_studies
+from tunarag.storage.lookup import rows_starting
 from tunarag.storage.store import SQLiteStore
 from tunarag.storage.studies import AnyRow
 from tunarag.storage.tables import studies
@@ -32,7 +34,10 @@ class Workspace(contextlib.AbstractContextManager["Workspace"]):
                 f"there is no database at {database_location(db)}; run `tunarag optimize` first, or give --db"
             )
         self.store = SQLiteStore(database_location(db))
-        self._named = db is not None
+        # A URL keeps its options, which can say where the tables are, and loses its password.
+        self._flags = (
+            [] if db is None else ["--db", redact_text(db) if "://" in db else self.store.database.name]
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -48,8 +53,8 @@ class Workspace(contextlib.AbstractContextManager["Workspace"]):
     def read(self, query: Callable[..., T], *arguments: Any) -> T:
         return self.store.database.read(lambda connection: query(connection, *arguments))
 
-    def studies(self, limit: int | None = None) -> list[AnyRow]:
-        return self.read(latest_studies, self.store.database.leases.now, limit)
+    def studies(self, limit: int) -> list[AnyRow]:
+        return self.read(newest_studies, "", slice(0, limit), self.store.database.leases.now)
 
     def study(self, prefix: str | None) -> AnyRow:
         """With no prefix, the latest."""
@@ -78,8 +83,7 @@ class Workspace(contextlib.AbstractContextManager["Workspace"]):
 
     def command(self, *words: str) -> str:
         """A command line for this database, to paste."""
-        place = ["--db", self.store.database.name] if self._named else []
-        return shlex.join(["tunarag", *words, *place])
+        return shlex.join(["tunarag", *words, *self._flags])
 
 
 def notes_of(study: AnyRow) -> dict[str, Any]:
