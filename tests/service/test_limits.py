@@ -1,9 +1,11 @@
 import asyncio
 import json
+import os
 
 import httpx
 import pytest
 from fastapi import FastAPI
+from sqlalchemy import event
 
 from tests.service.harness import Pipeline, execute_body, ids, tunable, until
 from tunarag import Exploration, MetricEvaluator, UsageRecord
@@ -112,6 +114,29 @@ async def test_the_spend_cap_holds_across_replicas_until_it_is_raised(serve):
     assert (await other.evaluate(await other.ok("execute", first)))["status"] == "completed"
     raised = await serve(tunable(pipeline), max_spend=1)
     assert (await raised.ok("execute", body | {"timeout_ms": 5000}))["status"] == "completed"
+
+
+async def test_requests_that_wait_for_a_slot_do_not_overshoot_the_cap(serve):
+    pipeline = Pipeline()
+    api = await serve(tunable(pipeline), max_spend=0.03, concurrency=1)
+    answers = await asyncio.gather(*(api.send("execute", execute_body([name])) for name in ids(10)))
+    assert len(pipeline.calls) == 3 == sum(answer.status_code == 200 for answer in answers)
+
+
+async def test_a_full_disk_gives_503_and_heals(serve):
+    pipeline = Pipeline(output=lambda answer: os.urandom(50_000).hex())
+    api = await serve(tunable(pipeline))
+    await api.execute(["q00"])
+    engine = api.store.database.read(lambda connection: connection.engine)
+    room = ["PRAGMA max_page_count=1"]  # it keeps the pages that it has
+    event.listen(engine, "begin", lambda connection: connection.connection.execute(room[0]).fetchall())
+    under_way = asyncio.create_task(api.execute(ids(2, 1)))
+    await until(lambda: api.store.database.outage)
+    assert (await api.refused("execute", execute_body(["q50"])))[0] == (503, "STORE_UNAVAILABLE")
+    assert (await api.send("health")).status_code == 503 and pipeline.calls == ids(2)
+    room[0] = "PRAGMA max_page_count=999999"
+    assert (await under_way)["status"] == "completed" and pipeline.calls == ids(3)
+    assert (await api.ok("health"))["status"] == "healthy"
 
 
 async def test_a_tunables_own_cap_counts_its_judges_and_spares_the_others(serve):

@@ -3,8 +3,10 @@
 import json
 import socket
 import ssl
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import httpx
@@ -20,6 +22,7 @@ from tunarag_service.loading import load_tunables
 
 APP = Path(__file__).with_name("apps") / "recorded.py"
 EXECUTE, EVALUATE = "/traigent/v1/execute", "/traigent/v1/evaluate"
+POST_HEAD = f"POST {EXECUTE} HTTP/1.1\r\nAuthorization: Bearer {TOKEN}\r\n"
 
 
 def calls(server):
@@ -35,8 +38,25 @@ def wait_for(condition):
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("workers"), APP, "--workers", 2, "--read-seconds", 0.5) as started:
+def collector():
+    class Collecting(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.server.bodies.append(self.rfile.read(int(self.headers["Content-Length"])))
+            self.send_response_only(200)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Collecting) as listening:
+        listening.bodies = []
+        threading.Thread(target=listening.serve_forever, daemon=True).start()
+        yield listening
+        listening.shutdown()
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, collector):
+    env = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{collector.server_port}"}
+    folder = tmp_path_factory.mktemp("workers")
+    with Server(folder, APP, "--workers", 2, "--read-seconds", 0.5, env=env) as started:
         yield started
 
 
@@ -74,7 +94,7 @@ def test_content_and_credentials_are_in_no_response_and_no_log(server):
         (b"GET /healthz HTTP/1.1\r\nHost: x", b""),
         (b"GET /healthz HTTP/1.1\r\nHost: " + b"x" * 70_000, b"400"),
         (
-            f"POST {EXECUTE} HTTP/1.1\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: 9\r\n\r\n{{".encode(),
+            f"{POST_HEAD}Content-Length: 9\r\n\r\n{{".encode(),
             b"408",
         ),
     ],
@@ -100,6 +120,13 @@ def test_after_kill_9_another_replica_repays_only_the_sample_in_flight(server):
     assert calls(server)[-8:] == ["q20", *ids(4, 10), *ids(3, 13)]
     scored = server.client.post(EVALUATE, json=evaluate_body(ran)).json()
     assert scored["aggregate_metrics"]["accuracy"]["n"] == 6
+
+
+def test_sigterm_stops_every_worker_and_exports_the_last_spans(server, collector):
+    server.client.post(EXECUTE, json=execute_body(["q30"]))
+    assert server.stop() == 0
+    exported = b"".join(collector.bodies)
+    assert b"tunarag.sample" in exported and b"q30" in exported and MARKER.encode() not in exported.lower()
 
 
 def test_https_and_http2_under_a_prefix_then_sigterm_finishes_the_work(tmp_path):

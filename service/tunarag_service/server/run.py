@@ -6,6 +6,7 @@ import functools
 import gc
 import os
 import signal
+import sys
 import tempfile
 from typing import Any
 
@@ -40,6 +41,8 @@ class _Worker:
 
     def __init__(self, db: str, options: ServiceOptions) -> None:
         self._arguments = db, options
+        # Uvicorn has its own handler while it serves, and raises the signal again after a clean stop.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         tunables = load_tunables(options.app or "")
         log_as_json()
         self.app = create_app(tunables, db=db, options=options, tracer_provider=provider_from_environment())
@@ -75,7 +78,6 @@ def run(listener: Listener, db: str, options: ServiceOptions, workers: int) -> N
         config = _config(worker, listener, options, workers)
         if workers == 1:
             server = uvicorn.Server(config)
-            signal.signal(signal.SIGTERM, lambda *_: None)  # uvicorn raises it again after a clean stop
 
             async def serve() -> None:
                 await service.start()

@@ -60,6 +60,11 @@ class Catalog:
                     raise ValueError(f"two examples would go by the id {name!r}")
                 benchmark.ids.append(name)
 
+    def benchmark_of(self, example_id: str) -> Benchmark:
+        """An example that is not local is filed under the first."""
+        entry = self.entries.get(example_id)
+        return entry.benchmark if entry else self.benchmarks[0]
+
 
 async def load_catalog(datasets: Mapping[str, Dataset]) -> Catalog:
     benchmarks = []

@@ -2,19 +2,16 @@
 
 import asyncio
 import copy
-import math
 import time
-from dataclasses import dataclass
 
 from pydantic_core import to_json
 
 from tunarag.datasets.keyed import KeyedExample
-from tunarag.execution.jobs import Job, Output, Ran, Scored
+from tunarag.execution.jobs import Job, Output, Ran
 from tunarag.storage.requests import Claim, Claimed, hand_over
-from tunarag.storage.rows import Sample, new_sample_id
+from tunarag.storage.rows import new_sample_id
 from tunarag.storage.served import stored_for_request
-from tunarag_service.serving.catalog import Benchmark
-from tunarag_service.serving.inline import example_from, holds_question, sent_output
+from tunarag_service.serving.batch import Slot, outcome, slot_for
 from tunarag_service.serving.journals import INSTANT_SECONDS, Outbox
 from tunarag_service.serving.lanes import Turn, in_lanes
 from tunarag_service.serving.ledger import Work
@@ -23,38 +20,15 @@ from tunarag_service.serving.messages import (
     MAX_PARALLELISM,
     MAX_WAIT_MS,
     BatchOptions,
-    ExampleItem,
     ExecuteRequest,
 )
-from tunarag_service.serving.refusals import CapReached, ItemError
+from tunarag_service.serving.refusals import CapReached
 from tunarag_service.serving.results import (
     Item,
-    aggregates,
-    batch_error,
-    described,
-    scores_item,
-    warn_of_gaps,
 )
 from tunarag_service.serving.served import CountingTrial, Served
 
 _NO_OPTIONS = BatchOptions()
-_UNKNOWN = "unknown example_id; use the ids from /benchmarks, or put the question in data"
-
-
-@dataclass(slots=True)
-class _Slot:
-    """One example of the batch, and what has become of it."""
-
-    position: int
-    example_id: str
-    benchmark: Benchmark
-    example: KeyedExample | None = None
-    is_local: bool = False
-    study_id: str = ""
-    early: Early | None = None
-    ran: Ran | None = None
-    scored: Scored | None = None
-    error: str | None = None
 
 
 class Execute(Work):
@@ -67,17 +41,20 @@ class Execute(Work):
         self._timeout = min(options.timeout_per_item_ms, MAX_WAIT_MS) / 1000 or None
         self._lookahead = lookahead
         self._walk: Walk | None = None
-        self._slots: list[_Slot] = []
+        self._slots: list[Slot] = []
         self._trials: dict[str, CountingTrial] = {}
         self._halt: str | None = None
+        self._capped: CapReached | None = None
+        self._calls, self._scorings = Turn(served.call_slots), Turn(served.scoring_slots)
         examples = [(item.example_id, item.data) for item in request.examples]
         payload = request.config, examples, options.parallelism, options.fail_fast, self._timeout
         super().__init__(served, request.request_id, payload, len(examples), size)
 
     async def bid(self) -> Claim:
-        self._slots = slots = [self._slot(*pair) for pair in enumerate(self._request.examples)]
-        self._halt, self._walk = None, None
-        studies = {each: await self.served.study_of(each) for each in {slot.benchmark: 0 for slot in slots}}
+        self._slots = slots = [slot_for(self.served, *pair) for pair in enumerate(self._request.examples)]
+        self._halt = self._capped = self._walk = None
+        benchmarks = dict.fromkeys(slot.benchmark for slot in slots)
+        studies = {benchmark: await self.served.study_of(benchmark) for benchmark in benchmarks}
         for slot in slots:
             slot.study_id = studies[slot.benchmark]
         needed, known = {slot.study_id for slot in slots if slot.example}, self._config.trials
@@ -108,7 +85,6 @@ class Execute(Work):
                 self._walk.waiting.setdefault(slot.example_id, slot.early)
 
     async def perform(self, outbox: Outbox, claimed: Claimed) -> bytes:
-        served = self.served
         for study_id, trial_id in claimed.trial_ids.items():
             trial = self._config.trials[study_id] = CountingTrial(trial_id, self._config.candidate)
             self._trials[study_id] = copy.copy(trial)
@@ -116,28 +92,11 @@ class Execute(Work):
             await self._recover()
         if self._walk or self._find_walk():
             self._look_ahead()
-        self._outbox = outbox
-        self._calls, self._scorings = Turn(served.call_slots), Turn(served.scoring_slots)
-        self._capped: CapReached | None = None
-        await in_lanes(min(self._options.parallelism, MAX_PARALLELISM), self._slots, self._fill, outbox)
+        lanes = min(self._options.parallelism, MAX_PARALLELISM)
+        await in_lanes(lanes, self._slots, lambda slot: self._fill(outbox, slot), outbox)
         if self._capped and not any(slot.ran for slot in self._slots):
             raise self._capped
         return to_json({**self._response(claimed.execution_id), "session_id": claimed.session_id})
-
-    def _slot(self, position: int, item: ExampleItem) -> _Slot:
-        catalog = self.served.catalog
-        entry = catalog.entries.get(item.example_id)
-        local = entry.example if entry else None
-        slot = _Slot(position, item.example_id, entry.benchmark if entry else catalog.benchmarks[0], local)
-        if item.data and holds_question(item.data):
-            try:
-                slot.example = example_from(item.example_id, item.data, local, self.served.any_example)
-            except ItemError as error:
-                slot.example, slot.error = None, str(error)
-        elif not local:
-            slot.error = _UNKNOWN
-        slot.is_local = local is not None and slot.example is local
-        return slot
 
     async def _recover(self) -> None:
         """Takes up what an earlier holder stored, unless the pipeline or the example has changed since."""
@@ -152,11 +111,11 @@ class Execute(Work):
             ):
                 slot.ran, slot.scored = Ran.of(found), None
 
-    async def _fill(self, slot: _Slot) -> bool:
+    async def _fill(self, outbox: Outbox, slot: Slot) -> bool:
         paid = False
         try:
             if slot.example and (slot.ran or not self._halt):
-                paid = await self._run(slot, slot.example)
+                paid = await self._run(outbox, slot, slot.example)
             elif slot.example:
                 slot.error = self._halt
         except CapReached as refusal:
@@ -166,26 +125,28 @@ class Execute(Work):
             self._halt = "not run: fail_fast stopped the batch"
         return paid
 
-    async def _run(self, slot: _Slot, example: KeyedExample) -> bool:
+    async def _run(self, outbox: Outbox, slot: Slot, example: KeyedExample) -> bool:
         served, trial, paid = self.served, self._trials[slot.study_id], False
         if slot.early and not slot.ran:
             await _collect(slot, slot.early)
         if slot.early and slot.ran and slot.ran.sample.request_key != self.key:
-            changes = self._outbox.changes()
+            changes = outbox.changes()
             hand_over(changes, slot.ran.sample.id, self.key, slot.position)
-            self._outbox.commit(changes, more_follows=True)
+            outbox.commit(changes, more_follows=True)
             self._use_early(slot)
         if slot.ran is None:
             slot.early = None
-            job = Job(trial, example, False, self.key, slot.position, self._timeout)
-            slot.ran = await served.run(self._outbox, self._calls, slot.study_id, job)
+            job = Job(
+                trial, example, request_key=self.key, position=slot.position, timeout_seconds=self._timeout
+            )
+            slot.ran = await served.run(outbox, self._calls, slot.study_id, job)
             paid = _was_paid_for(slot.ran)
         ran = slot.ran
         # An output that cannot be stored can only be scored now.
         if not (ran.sample.failed or slot.scored) and (served.tunable.combined or ran.output.body is None):
             started = time.perf_counter()
             slot.scored = await served.score(
-                self._outbox, self._scorings, slot.study_id, ran.output, example, trial
+                outbox, self._scorings, slot.study_id, ran.output, example, trial
             )
             paid = paid or slot.scored.cost != 0 or time.perf_counter() - started > INSTANT_SECONDS
         ran.output = Output(ran.output.id, ran.output.body)  # a batch need not hold each output twice
@@ -197,9 +158,11 @@ class Execute(Work):
             return False
         (trial,) = self._trials.values()
         self._walk = walk = self._lookahead.walk_of(trial, self._timeout)
-        for slot in self._slots if walk else ():
-            slot.early = walk.waiting.pop(slot.example_id, None) if walk else None
-        return walk is not None
+        if walk is None:
+            return False
+        for slot in self._slots:
+            slot.early = walk.waiting.pop(slot.example_id, None)
+        return True
 
     async def _collect_early(self) -> bool:
         """Whether the whole response was run ahead."""
@@ -211,7 +174,7 @@ class Execute(Work):
         combined = self.served.tunable.combined
         return all(slot.ran and (slot.scored or slot.ran.failure or not combined) for slot in self._slots)
 
-    def _use_early(self, slot: _Slot) -> None:
+    def _use_early(self, slot: Slot) -> None:
         slot.early = None
         self.served.observer.handed_over(self.served.tunable.id)
 
@@ -222,43 +185,12 @@ class Execute(Work):
             self._lookahead.advance(self._walk, trial, study_id, ids)
 
     def _response(self, execution_id: str | None) -> Item:
-        outputs = [self._output(slot) for slot in self._slots]
-        samples = [slot.ran.sample for slot in self._slots if slot.ran]
-        warn_of_gaps(outputs, self.served.names.required, self._slots[0].study_id)
-        error = batch_error(outputs)
-        means = aggregates(outputs) if self.served.tunable.combined else {}
-        return {
-            "request_id": self._request.request_id,
-            "execution_id": execution_id,
-            "status": "partial" if error else "completed",  # the SDK drops the costs of a "failed" batch
-            "outputs": outputs,
-            "operational_metrics": {
-                **_totals(samples),
-                "retry_count": sum(trial.retries for trial in self._trials.values()),
-            },
-            "quality_metrics": {name: each["mean"] for name, each in means.items()} or None,
-            **error,
-        }
-
-    def _output(self, slot: _Slot) -> Item:
-        ran, tunable = slot.ran, self.served.tunable
-        if ran is None:
-            return {"example_id": slot.example_id, "cost_usd": 0.0, "error": slot.error}
-        sample = ran.sample
-        item = {"example_id": slot.example_id, **_usage([sample])}
-        if sample.cost is not None:
-            item["cost_usd"] = sample.cost
-        if sample.failed:
-            return {**item, "error": described(ran.failure) if ran.failure else sample.error}
-        item["output_id"] = sample.id
-        if tunable.send_outputs and ran.output.body is not None:
-            item["output"] = sent_output(ran.output.body)
-        if tunable.combined and slot.scored:
-            item |= scores_item(self.served.names, slot.scored, sample)
-        return {**item, "error": slot.error} if slot.error else item
+        retries = sum(trial.retries for trial in self._trials.values())
+        ids = {"request_id": self._request.request_id, "execution_id": execution_id}
+        return ids | outcome(self.served, self._slots, retries)
 
 
-async def _collect(slot: _Slot, early: Early) -> None:
+async def _collect(slot: Slot, early: Early) -> None:
     slot.ran, slot.scored = await asyncio.shield(early) or (None, None)
 
 
@@ -266,26 +198,3 @@ def _was_paid_for(ran: Ran) -> bool:
     sample = ran.sample
     slow = (sample.latency_seconds or 0) > INSTANT_SECONDS
     return not sample.reused and bool(slow or sample.cost or ran.unpriced)
-
-
-def _totals(samples: list[Sample]) -> Item:
-    costs = [sample.cost for sample in samples if sample.cost is not None]
-    totals = {"total_cost_usd": math.fsum(costs), **_usage(samples)}
-    if len(costs) < len(samples):
-        totals["cost_unmeasured"] = True
-    return {**totals, "cache_hits": sum(sample.reused for sample in samples)}
-
-
-def _usage(samples: list[Sample]) -> Item:
-    """The sums that are known for all these samples."""
-    usage: Item = {}
-    for name, amounts in (
-        ("latency_ms", [sample.latency_seconds and sample.latency_seconds * 1000 for sample in samples]),
-        ("tokens_input", [sample.input_tokens for sample in samples]),
-        ("tokens_output", [sample.output_tokens for sample in samples]),
-    ):
-        if None not in amounts:
-            usage[name] = sum(filter(None, amounts))
-    if "tokens_input" in usage and "tokens_output" in usage:
-        usage["tokens_used"] = usage["tokens_input"] + usage["tokens_output"]
-    return usage

@@ -155,8 +155,10 @@ class Served:
             if ran is None:
                 async with turn:
                     ran = await self._runner.call(journal, job)
-                if ran.unpriced or (ran.sample.cost is None and not ran.failure):
-                    self.cap.saw_unknown_cost(account, ran.unpriced)
+                    if ran.unpriced or (ran.sample.cost is None and not ran.failure):
+                        self.cap.saw_unknown_cost(account, ran.unpriced)
+                    if self.cap.is_set and ran.sample.cost:  # the slot's next call must see this spend
+                        await outbox.flush()
             self.observer.sampled(span, self.tunable.id, ran)
         return ran
 
