@@ -26,7 +26,8 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 PATIENCE_MS = 30_000
 # Counts the pixels in the colour of the line, so that bare axes do not pass for a chart.
 LINE_PIXELS = """canvas => {
-  const wanted = getComputedStyle(canvas).getPropertyValue("--accent").match(/\\w\\w/g).map(x => parseInt(x, 16));
+  const accent = getComputedStyle(canvas).getPropertyValue("--accent");
+  const wanted = accent.match(/\\w\\w/g).map(x => parseInt(x, 16));
   const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
   let found = 0;
   for (let i = 0; i < data.length; i += 4) found += wanted.every((x, c) => Math.abs(data[i + c] - x) < 8);
@@ -52,7 +53,7 @@ def page(browser):
     with contextlib.closing(browser.new_context(viewport={"width": 1280, "height": 900})) as context:
         context.set_default_timeout(PATIENCE_MS)
         page = context.new_page()
-        page.on("console", lambda message: "401" in message.text or problems.append(message.text))
+        page.on("console", lambda message: "status of 401" in message.text or problems.append(message.text))
         page.on("pageerror", problems.append)
         page.on("request", requests.append)
         yield page

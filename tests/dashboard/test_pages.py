@@ -95,6 +95,15 @@ def test_a_comparison_knows_which_way_is_better_and_that_a_miss_never_helps(stor
     assert "no scored example in common" in reader.text(f"/studies/{study.id}/compare?trial=2&trial=0")
 
 
+def test_an_open_baseline_is_the_best_trial_with_examples_in_common(store, reader):
+    study = StoredStudy(store=store)
+    for scores in ({0: 1, 1: 1, 2: 1}, {3: 1, 4: 0.9}, {0: 0.5}):
+        study.trial(scores)
+    assert study.order() == [0, 1, 2]
+    assert reader.text(f"/studies/{study.id}/compare").startswith("Trial 0 against trial 2")
+    assert reader.text(f"/studies/{study.id}/compare?trial=2").startswith("Trial 2 against trial 0")
+
+
 def test_examples_that_share_an_id_are_not_mixed_up(store, reader):
     study = StoredStudy(store=store)
     for scores in ((0, 1), (1, 1)):

@@ -1,5 +1,6 @@
 """Trials example by example, scored by the rules that rank them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,7 +11,7 @@ from tunarag.analysis.scoring import Scoring, shared
 from tunarag.analysis.table import Indexes
 from tunarag.storage.browsing import samples_on
 from tunarag_service.dashboard.content import Shown
-from tunarag_service.dashboard.snapshots import Snapshot, identity
+from tunarag_service.dashboard.snapshots import NotFound, Snapshot, identity
 
 Identity = tuple[str, str]
 
@@ -44,6 +45,31 @@ class Comparison:
 
     def identities(self, places: Indexes) -> list[Identity]:
         return [identity(self.scoring, example) for example in self.examples[places].tolist()]
+
+
+def both_ran(study: Snapshot, pair: Sequence[int], *, held_out: bool) -> bool:
+    return all(study.total("samples", trial, held_out) for trial in pair)
+
+
+def complete_pair(study: Snapshot, chosen: Sequence[int], *, prefer_held_out: bool) -> tuple[int, int]:
+    """A trial and its baseline. Left open, they are the best trial and the defaults.
+
+    Trials can run different examples, so a baseline that shares none gives way to the next best that does.
+    """
+    if len(chosen) >= 2:
+        return chosen[0], chosen[1]
+    if len(study.trials) < 2:
+        raise NotFound("A comparison needs two trials, and this study has fewer.")
+    ranked = [trial.sequence for trial in study.result.ranked_trials if trial.sequence in study.trials]
+    defaults = [study.defaults.sequence] if study.defaults else []
+    subject, *others = dict.fromkeys([*chosen, *ranked[:1], *defaults, *ranked, *study.trials])
+
+    def comparable(other: int) -> bool:
+        if prefer_held_out and both_ran(study, (subject, other), held_out=True):
+            return True
+        return Comparison.of(study.scoring(), other, subject) is not None
+
+    return subject, next(filter(comparable, others), others[0])
 
 
 def worst_first(scoring: Scoring, trial: int) -> Indexes:

@@ -9,7 +9,7 @@ from tunarag.storage import browsing
 from tunarag.storage.database import Database
 from tunarag.storage.details import StudyDetails
 from tunarag.storage.studies import AnyRow
-from tunarag_service.dashboard.comparison import Comparison, latest_on, worst_first
+from tunarag_service.dashboard.comparison import Comparison, both_ran, complete_pair, latest_on, worst_first
 from tunarag_service.dashboard.content import Shown
 from tunarag_service.dashboard.overview import metric_names, overview
 from tunarag_service.dashboard.paging import Page
@@ -47,7 +47,7 @@ class Pages:
         study = self._snapshots.of(study_id)
         trial = study.trial(_sequence(sequence))
         number, scoring = trial.sequence, study.scoring_of(trial)
-        worst = worst_first(scoring, number) if scoring else ()
+        worst = worst_first(scoring, number).tolist() if scoring else []
         tabs = {
             "worst": len(worst),
             "latest": study.total("samples", number),
@@ -75,16 +75,17 @@ class Pages:
 
     def compare(self, query: QueryParams, study_id: str) -> View:
         study = self._snapshots.of(study_id)
-        subject, baseline = pair = _pair(study, [_sequence(text) for text in query.getlist("trial")])
-        both_held_out = all(study.total("samples", number, held_out=True) for number in pair)
-        both_searched = all(study.total("samples", number, held_out=False) for number in pair)
-        held_out = both_held_out and query.get("on") != "search"  # these did not choose the trials
-        context = {
+        chosen = [study.trial(_sequence(text)).sequence for text in query.getlist("trial")]
+        prefer_held_out = query.get("on") != "search"  # those examples did not choose the trials
+        pair = subject, baseline = complete_pair(study, chosen, prefer_held_out=prefer_held_out)
+        held_out = prefer_held_out and both_ran(study, pair, held_out=True)
+        comparison = Comparison.of(study.scoring(held_out=held_out), baseline, subject)
+        context: dict[str, Any] = {
             "study": study,
             "pair": [study.trial(number) for number in pair],
             "held_out": held_out,
-            "either": both_held_out and both_searched,
-            "comparison": (comparison := Comparison.of(study.scoring(held_out=held_out), baseline, subject)),
+            "either": both_ran(study, pair, held_out=True),
+            "comparison": comparison,
         }
         if comparison:
             groups = comparison.groups()
@@ -134,14 +135,3 @@ def _sequence(text: str) -> int:
         return int(text)
     except ValueError:
         raise NotFound("A trial goes by its number.") from None
-
-
-def _pair(study: Snapshot, chosen: list[int]) -> list[int]:
-    """The baseline is second. What the reader left open is filled with the best trial and the defaults."""
-    if len(chosen) < 2:
-        ranked = [trial.sequence for trial in study.result.ranked_trials if trial.sequence in study.trials]
-        usual = [*ranked[:1], *([study.defaults.sequence] if study.defaults else []), *ranked, *study.trials]
-        chosen = list(dict.fromkeys([*chosen, *usual]))[:2]
-    if len(chosen) < 2:
-        raise NotFound("A comparison needs two trials, and this study has fewer.")
-    return [study.trial(number).sequence for number in chosen[:2]]
