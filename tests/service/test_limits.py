@@ -47,6 +47,7 @@ async def test_without_a_token_only_loopback_hosts_and_json_pass(serve):
         (b'{"timeout_ms": NaN}', "not valid JSON"),
         (b'{"request_id": "\\ud800"}', "not valid JSON"),
         (b'{"config": ' + b"[" * 100_000, "recursion limit"),
+        (b'{"examples": [' + b"{}," * 200_000, "opening brackets"),
         (json.dumps(execute_body([])).encode(), "examples: List should have at least 1"),
         (json.dumps(execute_body(["q00"], request_id=None)).encode(), "request_id"),
         (json.dumps(execute_body(["q00"], parallelism=0)).encode(), "batch_options.parallelism"),

@@ -14,6 +14,8 @@ from tunarag_service.serving.refusals import Refusal, invalid
 
 M = TypeVar("M", bound=Message)
 
+_BYTES_PER_BRACKET = 32
+
 
 async def read(request: Request, kind: type[M], options: ServiceOptions) -> tuple[M, int]:
     """The message, and its size in bytes."""
@@ -21,6 +23,10 @@ async def read(request: Request, kind: type[M], options: ServiceOptions) -> tupl
     if options.no_auth and not request.headers.get("content-type", "").startswith("application/json"):
         raise invalid("Content-Type must be application/json")
     body = await _receive(request, options)
+    # Parsed, an empty object takes thirty times its size.
+    most = options.max_body_bytes // _BYTES_PER_BRACKET + 2 * options.max_batch_size
+    if len(body) > most and body.count(b"{") + body.count(b"[") > most:
+        raise invalid(f"the body has over {most} opening brackets; send less or raise --max-body-bytes")
     try:
         data = from_json(body, allow_inf_nan=False)  # it refuses more than 200 levels
     except ValueError as error:

@@ -39,8 +39,9 @@ class Listener:
         try:
             bound = socket.create_server((self.host, self.port), family=family, backlog=_BACKLOG)
         except OSError as error:
+            cause = str(error.strerror).partition(" (")[0]
             raise ConfigurationError(
-                f"cannot listen on {self.host} port {self.port}: {error.strerror}; choose --host or --port"
+                f"cannot listen on {self.host} port {self.port}: {cause}; choose --host or --port"
             ) from None
         bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         return bound

@@ -142,7 +142,12 @@ class Service:
         await self.start()
         try:
             async with asyncio.timeout(_STORE_SECONDS):
-                details = await self.database.awrite_together(self._check_store, None)
+                if (
+                    self.ledger.flights and self.database.just_wrote
+                ):  # a probe would queue behind their writes
+                    details = await self.totals()
+                else:
+                    details = await self.database.awrite_together(self._check_store, None)
         except (StoreError, TimeoutError) as error:
             logger.error("the database failed its check: %s", error or "it did not answer in time")
             raise Refusal(
