@@ -58,6 +58,13 @@ class Budget:
         """Whether one more may run after those that are queued."""
         return (self.max_samples is None or self.samples + queued < self.max_samples) and not self.spent_out
 
+    def is_committed(self, in_flight: int) -> bool:
+        """Whether the samples in flight, at the mean cost so far, will spend the rest of the money."""
+        if not 0 < in_flight < self.samples:
+            return False
+        growth = self.samples / (self.samples - in_flight)
+        return any(c.reached(self.exact_cost * growth, self.estimated_cost * growth) for c in self._costs)
+
     def allows_trial(self, trials: int, examples: int) -> bool:
         if self.max_trials is not None:
             return trials < self.max_trials
@@ -103,7 +110,8 @@ class Budget:
         blind = self._only_cost and not (self.exact_cost or self.estimated_cost)
         if blind and self._unmeasured >= _SAMPLES_TO_SEE_A_COST:
             raise BudgetError(
-                "CostBudget is the study's only limit, but no model call of the pipeline is metered. Give "
-                "the adapter a usage_mapper that returns the cost, or add MaxSamples, MaxTrials or TimeBudget",
+                "CostBudget is the study's only limit, but no model call of the pipeline is metered. "
+                "Give the adapter a usage_mapper that returns the cost, or add MaxSamples, MaxTrials or "
+                "TimeBudget",
                 stage="budget",
             )

@@ -81,7 +81,7 @@ class Scheduler:
         study = self._study
         if study.setup.settings.concurrency == 1 and self._tasks and work.trial is not self._latest:
             return False
-        if study.misses.holds_back(work.trial, study.in_flight):
+        if study.misses.holds_back(work.trial, study.in_flight) or study.budget.is_committed(study.in_flight):
             return False
         return not study.budget.spent_out if work.stored_id else study.budget.allows_samples()
 
