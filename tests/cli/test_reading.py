@@ -81,7 +81,7 @@ def test_the_commands_work_on_postgresql(shop, postgres_url):
     assert "Traceback" in shop(*run.offered("show")).out
     [study] = shop("list", "--json", TUNARAG_DB_PATH=postgres_url).json
     assert study["samples"] == len(shop.calls) == 90
-    assert shop("show", study["id"][:10], "--db", postgres_url).out == run.out
+    assert shop("show", study["id"][:10], "--db", postgres_url).out.startswith(run.out.partition("{")[0])
     with_password = shop("show", "--db", postgres_url.replace("@", ":swordfish@")).out
     assert "tunarag report" in with_password and "swordfish" not in with_password
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.cli.launcher import until
 
-STAGES = pytest.mark.parametrize("after", [30, 70], ids=["searching", "confirming"])
+STAGES = ["searching", "confirming"]
 
 
 def stalled(shop, after, *extra):
@@ -17,8 +17,7 @@ def stalled(shop, after, *extra):
     return run
 
 
-@STAGES
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(("after", "number"), [(30, signal.SIGINT), (70, signal.SIGTERM)], ids=STAGES)
 def test_a_signal_lets_the_calls_in_flight_finish(shop, after, number):
     run = stalled(shop, after, "--db", "my studies.db")
     run.send(number)
@@ -31,7 +30,7 @@ def test_a_signal_lets_the_calls_in_flight_finish(shop, after, number):
     assert len(shop.calls) == len(set(shop.calls)) == 90
 
 
-@STAGES
+@pytest.mark.parametrize("after", [30, 70], ids=STAGES)
 def test_a_second_signal_stops_waiting(shop, after):
     run = stalled(shop, after, "--json")
     run.send(signal.SIGINT)

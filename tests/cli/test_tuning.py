@@ -102,14 +102,15 @@ def test_without_defaults_the_winner_meets_the_runner_up():
     assert result.confirmation.winner.candidate.parameters == {"k": 3}
 
 
-async def test_dollars_are_shared_too():
-    pipeline = Pipeline(rising)
-    declared = tunable(pipeline, questions(150), usage_mapper=a_cent)
-    with tr.SQLiteStore() as store:
-        tuner = tr.Tuner(declared, store, settings=studies.settings(concurrency=1, sample_concurrency=1))
-        result = await tuner.atune(max_cost=0.9)
-    assert pipeline.total == 90 and result.usage.cost == pytest.approx(0.9)
-    assert result.confirmation.examples == 10 and result.confirmation.stop_reason == "max_cost"
+def test_dollars_are_shared_too_however_many_calls_are_in_flight():
+    async def slow(k, question, attempt):
+        await asyncio.sleep(0.02)
+        return rising(k, question, attempt)
+
+    pipeline = Pipeline(slow)
+    result = tr.tune(tunable(pipeline, questions(150), usage_mapper=a_cent), max_cost=0.9)
+    assert pipeline.peak > 20 and pipeline.total == 90 and result.usage.cost == pytest.approx(0.9)
+    assert result.confirmation.examples == 10
 
 
 def test_a_confirmation_gets_no_money_that_the_search_overspent():

@@ -26,12 +26,14 @@ from tunarag.execution.executor import Executor
 from tunarag.records import StudyStatus
 from tunarag.search.adaptive import AdaptiveSearch
 from tunarag.storage.lookup import sample_counts
+from tunarag.storage.rows import Role
 from tunarag.storage.store import SQLiteStore
 from tunarag.storage.studies import AnyRow, study_costs
 from tunarag.tunable import Tunable
 
 _log = logging.getLogger("tunarag")
 _COST_POLL_SECONDS = 1.0
+_ROUNDING = 1e-6
 
 
 class TuneOptions(TypedDict, total=False):
@@ -195,8 +197,8 @@ class Tuner:
         if allotment.obstacle:
             return _unconfirmed(result, allotment.obstacle)
         study = await stored_study(self._store.database, result.study_id)
-        left = await self._store.database.aread(partial(_budget_left, study=study, plan=plan))
-        if any(amount is not None and amount <= 0 for amount in left.values()):
+        left = await self._store.database.aread(partial(_budget_left, study=study, plan=plan, result=result))
+        if any(amount <= 0 for amount in left.values()):
             return _unconfirmed(result, "the search's last samples used up the budget")
         # One that is under way has its examples already, and they may be any that the search never ran.
         dataset = tunable.datasets[plan.benchmark] if study.confirmation else allotment.held_out
@@ -216,14 +218,23 @@ class Tuner:
         self._confirmation = dataclasses.replace(self._confirmation, **fields)
 
 
-def _budget_left(connection: Connection, study: AnyRow, plan: Plan) -> dict[str, Any]:
+def _budget_left(
+    connection: Connection, study: AnyRow, plan: Plan, result: OptimizationResult
+) -> dict[str, Any]:
     """After the search. An interrupted confirmation counts what it has used by itself."""
     cost = sum(study_costs(connection, study.id).values())
     if lineup := (study.confirmation or {}).get("lineup"):
         cost -= cost_of(connection, study.id, lineup["trial_ids"]) - lineup["cost_before"]
     samples = sample_counts(connection, study.id).paid_in_search
     used = {"max_samples": samples, "max_cost": cost, "max_seconds": study.elapsed_seconds}
-    return {name: limit - used[name] for name in used if (limit := getattr(plan, name)) is not None}
+    left = {name: limit - used[name] for name in used if (limit := getattr(plan, name)) is not None}
+    parts = (result.usage_by_role.get(role) for role in (Role.PIPELINE, Role.JUDGE))
+    on_samples = sum(part.exact_cost + part.estimated_cost for part in parts if part)
+    if "max_cost" in left and on_samples and samples and not lineup:
+        # Planning no more than the money buys keeps the samples in flight from overshooting it.
+        affordable = int(left["max_cost"] * samples / on_samples + _ROUNDING)
+        left["max_samples"] = min(affordable, left.get("max_samples", affordable))
+    return left
 
 
 def _unconfirmed(result: OptimizationResult, why: str) -> OptimizationResult:

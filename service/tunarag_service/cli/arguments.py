@@ -7,7 +7,7 @@ import typer
 from tunarag.errors import ConfigurationError
 
 App = Annotated[
-    str | None, typer.Argument(metavar="[APP]", help="A Python file or module that declares Tunables.")
+    str | None, typer.Argument(metavar="APP", help="A Python file or module that declares Tunables.")
 ]
 Demo = Annotated[bool, typer.Option("--demo", help="Use the built-in demo in place of APP.")]
 Db = Annotated[

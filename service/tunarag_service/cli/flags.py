@@ -8,7 +8,7 @@ from typer import Argument, Option
 from tunarag.errors import ConfigurationError
 
 Study = Annotated[str, Argument(metavar="STUDY", help="A study's id, or the start of it.")]
-OtherApp = Annotated[str | None, Argument(metavar="[APP]", help="In place of the app that the study ran.")]
+OtherApp = Annotated[str | None, Argument(metavar="APP", help="In place of the app that the study ran.")]
 TunableId = Annotated[str | None, Option("--tunable", metavar="ID", help="Which one, if APP has several.")]
 Benchmark = Annotated[str | None, Option(metavar="ID", help="Which dataset, if the tunable has several.")]
 Seed = Annotated[int | None, Option(min=0, metavar="N", help="For the held-out split and the search.")]

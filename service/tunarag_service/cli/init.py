@@ -16,7 +16,7 @@ _STARTER = Path(__file__).with_name("starter")
 
 def init(
     folder: Annotated[
-        Path, Argument(metavar="[FOLDER]", help="Where to write. Default: here.", show_default=False)
+        Path, Argument(metavar="FOLDER", help="Where to write. Default: here.", show_default=False)
     ] = Path(),
 ) -> None:
     """Write a starter app that runs with no key."""

@@ -18,7 +18,7 @@ class Format(StrEnum):
 
 def report(
     study: Annotated[
-        str | None, Argument(metavar="[STUDY]", help="A study's id, or the start of it. Default: the latest.")
+        str | None, Argument(metavar="STUDY", help="A study's id, or the start of it. Default: the latest.")
     ] = None,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE", help="Default: tunarag-STUDY.FORMAT, here.")

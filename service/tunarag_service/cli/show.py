@@ -13,7 +13,7 @@ def show(
     id: Annotated[
         str | None,
         Argument(
-            metavar="[ID]", help="The start of a study's, trial's or sample's id. Default: the latest study."
+            metavar="ID", help="The start of a study's, trial's or sample's id. Default: the latest study."
         ),
     ] = None,
     trial: Annotated[int | None, Option(min=0, metavar="N", help="This trial of the study.")] = None,

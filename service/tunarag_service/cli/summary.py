@@ -30,7 +30,8 @@ def show_study(
     leaders: int = LEADERS,
 ) -> None:
     for warning in result.warnings:
-        terminal.warn(warning)
+        if not (result.confirmation and result.confirmation.summary in warning):  # the verdict says it
+            terminal.warn(warning)
     if terminal.json_only:
         terminal.json(result.as_dict())
         return
