@@ -27,7 +27,7 @@ def test_every_answer_is_in_this_pythons_help_topics():
 
 def test_the_questions_are_distinct_and_some_are_held_out():
     assert len({example.query for example in DATASET}) == len(DATASET)
-    assert Counter(row.split for row in DATASET) == {DatasetSplit.OPTIMIZE: 100, DatasetSplit.VALIDATION: 64}
+    assert Counter(row.split for row in DATASET) == {DatasetSplit.OPTIMIZE: 100, DatasetSplit.VALIDATION: 224}
 
 
 @pytest.mark.parametrize("name", DEMO.space.parameters)
