@@ -1,12 +1,13 @@
 """Who may write to a study or a request: a claim that heartbeats keep alive, with a fencing token."""
 
+import functools
 import itertools
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Table, bindparam, select, update
+from sqlalchemy import ColumnElement, Connection, Executable, Table, bindparam, select, update
 
 from tunarag.errors import StoreError
 
@@ -92,7 +93,7 @@ def lost(connection: Connection, leases: Iterable[Lease]) -> set[Lease]:
     gone = set(leases)
     for table, held in _by_table(gone):
         for ids in chunks(lease.id for lease in held):
-            rows = connection.execute(select(table.c.id, table.c.fence).where(table.c.id.in_(ids)))
+            rows = connection.execute(_fences(table), {"ids": ids})
             gone -= {Lease(table, *row) for row in rows}
     return gone
 
@@ -102,6 +103,11 @@ def chunks(values: Iterable[T], size: int = 5000) -> Iterator[list[T]]:
     remaining = iter(values)
     while chunk := list(itertools.islice(remaining, size)):
         yield chunk
+
+
+@functools.cache
+def _fences(table: Table) -> Executable:
+    return select(table.c.id, table.c.fence).where(table.c.id.in_(bindparam("ids", expanding=True)))
 
 
 def _by_table(leases: set[Lease]) -> list[tuple[Table, list[Lease]]]:

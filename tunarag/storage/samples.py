@@ -4,7 +4,7 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from tunarag.storage.leases import chunks
 from tunarag.storage.rows import Metrics, Sample, StoredSample, unpack
@@ -13,6 +13,17 @@ from tunarag.storage.tables import outputs, samples, scores, trials
 
 _FIELDS = [field.name for field in dataclasses.fields(Sample)]
 _select_samples = select(*(samples.c[name] for name in _FIELDS))
+# Built once: building a statement takes longer than running it on a few rows.
+_with_outputs = (
+    _select_samples.add_columns(outputs.c.body)
+    .join(outputs)
+    .where(samples.c.id.in_(bindparam("ids", expanding=True)))
+)
+_good_scores = (
+    select(scores.c.subject, scores.c.key, scores.c.metrics)
+    .where(scores.c.metrics.is_not(None), scores.c.subject.in_(bindparam("ids", expanding=True)))
+    .order_by(scores.c.id)
+)
 
 
 def trial_samples(connection: Connection, trial_id: str) -> Iterator[Sample]:
@@ -35,9 +46,7 @@ def load_samples(connection: Connection, sample_ids: list[str]) -> list[StoredSa
     found = {
         row.id: StoredSample(_sample(row), row.body, known[row.id])
         for ids in chunks(sample_ids)
-        for row in connection.execute(
-            _select_samples.add_columns(outputs.c.body).join(outputs).where(samples.c.id.in_(ids))
-        )
+        for row in connection.execute(_with_outputs, {"ids": ids})
     }
     return [found.get(sample_id) for sample_id in sample_ids]
 
@@ -45,10 +54,8 @@ def load_samples(connection: Connection, sample_ids: list[str]) -> list[StoredSa
 def load_scores(connection: Connection, subjects: Iterable[str]) -> dict[str, dict[str, Metrics]]:
     """The scorings that succeeded, by subject and then by key. Any other subject gives an empty dict."""
     known: dict[str, dict[str, Metrics]] = defaultdict(dict)
-    query = select(scores.c.subject, scores.c.key, scores.c.metrics).where(scores.c.metrics.is_not(None))
     for some in chunks(subjects):
-        rows = connection.execute(query.where(scores.c.subject.in_(some)).order_by(scores.c.id))
-        for subject, key, packed in rows:
+        for subject, key, packed in connection.execute(_good_scores, {"ids": some}):
             known[subject].setdefault(key, unpack(packed))
     return known
 
