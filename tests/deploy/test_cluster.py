@@ -226,7 +226,7 @@ async def test_what_a_worker_cannot_load_is_named(load, connect):
         source = source.replace("    model = ", "    LOCK.locked()\n    model = ")
         return f"import threading\nLOCK = threading.Lock()\nopen(__file__).close()\n{source}"
 
-    with pytest.raises(ConfigurationError, match="could not load the pipeline: FileNotFoundError"):
+    with pytest.raises(ConfigurationError, match=r"FileNotFoundError.*cannot be copied"):
         await connect(load(edit=needing_a_file)).start()
 
 
@@ -236,6 +236,17 @@ async def test_a_missing_scheduler_is_named_and_retryable(load, connect, monkeyp
     with pytest.raises(ConfigurationError, match="no Dask scheduler answers"):
         await executor.start()
     assert (await executor.execute(call("q"), lambda _: None)).failure.retryable
+
+
+async def test_it_connects_again_after_the_scheduler_restarts(load, connect):
+    port, loopback = free_port(), {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    executor = connect(load(), f"tcp://127.0.0.1:{port}")
+    for _ in range(2):
+        async with (
+            distributed.Scheduler(port=port, **loopback) as scheduler,
+            distributed.Worker(scheduler.address, **loopback),
+        ):
+            assert (await executor.execute(call("q"), lambda _: None)).value.text == "first"
 
 
 async def test_closing_leaves_nothing_on_the_cluster(cluster, load, connect):

@@ -7,6 +7,7 @@ import os
 import pickle
 import sys
 import threading
+import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder
@@ -22,6 +23,7 @@ from tunarag.integrations.adapter import Adapter
 from tunarag.tunable import Tunable
 
 _NEVER_SENT = ("tunarag", "tunarag_service", "__main__", "__mp_main__")
+_THIS_PROCESS = uuid.uuid4().hex
 _registry_lock = threading.Lock()
 
 
@@ -33,54 +35,70 @@ class Parcel:
     """
 
     pickled: bytes
-    copied: bool
+    obstacle: str | None
+    """Why the adapter could not be copied."""
     sources: dict[str, tuple[str, bytes]]
     """The path and text of each of the user's modules, for those that a worker has to import."""
+    sender: str = _THIS_PROCESS
 
     @classmethod
     def of(cls, adapter: Adapter) -> Self:
         modules = dict(_own_modules())
         sources = {name: (str(path), path.read_bytes()) for name, path in modules.items()}
         try:
-            return cls(_copy(adapter, list(modules)), True, sources)
+            return cls(_copy(adapter, list(modules)), None, sources)
         except Exception as error:
-            obstacle = error
+            obstacle = str(error)
         for name in modules:
             for place, found in enumerate(_adapters_in(sys.modules[name])):
                 if found is adapter:
-                    return cls(pickle.dumps(_Declared(name, place)), False, sources)
+                    return cls(pickle.dumps(_Declared(name, place)), obstacle, sources)
         try:
-            return cls(cloudpickle.dumps(adapter), False, sources)
+            return cls(cloudpickle.dumps(adapter), obstacle, sources)
         except Exception:
             raise ConfigurationError(
                 f"the adapter cannot be sent to workers ({obstacle}). Create clients and connections inside "
                 "its factory, or declare it at the top level of a module other than the running script"
-            ) from obstacle
+            ) from None
 
     def dumps(self, value: Any) -> bytes:
         """Pickles a value so that its types are the ones that the opened adapter knows."""
-        return _copy(value, list(self.sources) if self.copied else [])
+        return _copy(value, list(self.sources) if self.obstacle is None else [])
 
     def dumps_output(self, value: Any) -> bytes:
         return bytes(cloudpickle.dumps(value))
 
     def open(self) -> Adapter:
-        """On a worker. Modules from an earlier parcel give way, since the user may have edited them."""
-        with _registry_lock:
-            if self.sources.items() - _SENT.sources.items():
-                for name in self.sources:
-                    if getattr(sys.modules.get(name), "__loader__", None) is _SENT:
-                        del sys.modules[name]
-                _SENT.sources.update(self.sources)
-            if _SENT not in sys.meta_path:
-                sys.meta_path.insert(0, _SENT)
-        adapter: Adapter = pickle.loads(self.pickled)
+        """On a worker."""
+        if self.sender != _THIS_PROCESS:  # a worker on one of the sender's threads has the real modules
+            _SENT.offer(self.sources)
+        try:
+            adapter: Adapter = pickle.loads(self.pickled)
+        except Exception as error:
+            if self.obstacle is None:
+                raise
+            raise ConfigurationError(
+                f"{type(error).__name__}: {error}. The worker had to import your module, because the adapter "
+                f"cannot be copied ({self.obstacle}). Give it that module's files, or create clients "
+                "inside the factory"
+            ) from error
         return adapter
 
 
 class _SentModules(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):
     def __init__(self) -> None:
         self.sources: dict[str, tuple[str, bytes]] = {}
+
+    def offer(self, sources: dict[str, tuple[str, bytes]]) -> None:
+        """Modules from an earlier parcel give way, since the user may have edited them."""
+        with _registry_lock:
+            if sources.items() - self.sources.items():
+                for name in sources:
+                    if getattr(sys.modules.get(name), "__loader__", None) is self:
+                        del sys.modules[name]
+                self.sources.update(sources)
+            if self not in sys.meta_path:
+                sys.meta_path.insert(0, self)
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if fullname in self.sources:

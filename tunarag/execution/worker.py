@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from tunarag.errors import AdapterError
+from tunarag.errors import AdapterError, ConfigurationError
 from tunarag.execution.executor import Call, Extra, LocalExecutor
 from tunarag.failures import Failure
 from tunarag.metering import Spend
@@ -93,7 +93,8 @@ class Worker:
             step = "send the output back"
             reply.output = self._parcel.dumps_output(outcome.value)
         except Exception as cause:
-            error = AdapterError(f"a worker could not {step}: {type(cause).__name__}: {cause}")
+            kind = "" if isinstance(cause, ConfigurationError) else f"{type(cause).__name__}: "
+            error = AdapterError(f"a worker could not {step}: {kind}{cause}")
             error.__cause__ = cause
             reply.failure = Failure.of(error, STAGE)
 

@@ -27,6 +27,7 @@ class Connection:
     def __init__(self, client: Any, name: str) -> None:
         self._client = client
         self._name = name
+        self._link = client.scheduler_comm
 
     @classmethod
     async def open(cls, address: str, host: Host, on_notice: Callable[[bytes], None]) -> Self:
@@ -46,7 +47,8 @@ class Connection:
 
     @property
     def alive(self) -> bool:
-        return bool(self._client.status == "running") and self._client.scheduler_comm is not None
+        """False once the link broke, even if Dask has mended it: the scheduler has dropped our host."""
+        return self._client.status == "running" and self._client.scheduler_comm is self._link
 
     async def workers(self) -> int:
         return len(await self._client.nthreads())

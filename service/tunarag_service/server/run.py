@@ -65,6 +65,13 @@ class _Worker:
         then(*signalled)
 
 
+class _Supervisor(Multiprocess):
+    def keep_subprocess_alive(self) -> None:
+        """A ping to a worker that is just dying gets no answer, and SIGTERM would wait for it too."""
+        if not all(worker.process.is_alive() for worker in self.processes):
+            super().keep_subprocess_alive()
+
+
 def run(listener: Listener, db: str, options: ServiceOptions, workers: int) -> None:
     if options.no_auth and not is_loopback(listener.host):
         raise ConfigurationError("--no-auth works only on loopback, such as --host 127.0.0.1")
@@ -94,7 +101,7 @@ def run(listener: Listener, db: str, options: ServiceOptions, workers: int) -> N
             print(greeting, flush=True)
             with tempfile.TemporaryDirectory(prefix="tunarag-metrics-") as folder:
                 os.environ[SHARED_METRICS] = folder
-                Multiprocess(config, sockets=[bound]).run()
+                _Supervisor(config, sockets=[bound]).run()
 
 
 async def _rehearse(service: Service) -> None:
