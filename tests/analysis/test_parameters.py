@@ -75,3 +75,11 @@ def test_parameters_are_named_when_no_two_trials_differ_in_just_one():
 )
 def test_no_parameter_is_accused_without_evidence(case):
     assert inert(**case) == []
+
+
+def test_a_few_identical_outputs_in_a_large_study_accuse_no_parameter():
+    study = StoredStudy()
+    for top_k, stemming, examples in [(1, False, 400), (1, True, 20), (2, False, 400)]:
+        sample = {"output": lambda n, k=top_k: f"{k} {n}"}
+        study.trial([0.5] * examples, {"top_k": top_k, "stemming": stemming}, sample=sample)
+    assert study.result().warnings == ()

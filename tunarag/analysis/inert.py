@@ -10,7 +10,8 @@ from tunarag.analysis.effects import value_label
 from tunarag.analysis.scoring import shared
 from tunarag.analysis.table import SampleTable
 
-_ENOUGH = 10
+# A parameter that works can leave a few dozen outputs alone. In a large study, so few prove nothing.
+_FEWEST_PAIRS, _PLENTY_OF_PAIRS = 10, 100
 
 
 def inert_parameters(table: SampleTable, parameters: Mapping[int, Mapping[str, Any]]) -> dict[str, int]:
@@ -49,4 +50,5 @@ def _identical(table: SampleTable, groups: Iterable[list[int]], value: Mapping[i
                 compared |= {value[first], value[other]}
                 outputs |= {int(mine[stored].min()), int(mine[stored].max())}
     placeholder = len(outputs) < 2
-    return 0 if placeholder or pairs < _ENOUGH or 2 * len(compared) <= len(set(value.values())) else pairs
+    enough = min(max(len(table.digest) // 10, _FEWEST_PAIRS), _PLENTY_OF_PAIRS)
+    return 0 if placeholder or pairs < enough or 2 * len(compared) <= len(set(value.values())) else pairs
