@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
+from scipy.optimize import minimize
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
@@ -19,11 +20,32 @@ _BLAS_USERS = {"numpy.linalg._umath_linalg": "64_", "scipy.linalg._flapack": ""}
 _blas_setting = threading.RLock()
 
 
+def inverse_root(matrix: Floats) -> Floats:
+    """The triangle R for which R @ R.T inverts this positive definite matrix."""
+    root: Floats = lapack.dtrtri(np.linalg.cholesky(matrix).T)[0]
+    return root
+
+
 def invert(matrix: Floats) -> tuple[Floats, float]:
     """The inverse and the log determinant of a positive definite matrix."""
-    factor = np.linalg.cholesky(matrix)
-    root = lapack.dtrtri(factor.T)[0]
-    return root @ root.T, 2 * float(np.log(factor.diagonal()).sum())
+    root = inverse_root(matrix)
+    return root @ root.T, -2 * float(np.log(root.diagonal()).sum())
+
+
+def most_probable(
+    misfit: Callable[[Floats], tuple[float, Floats]], centre: Floats, width: Floats, *, steps: int
+) -> Floats:
+    """Minimises a negative log likelihood, given with its gradient, under independent normal priors."""
+
+    def loss(standard: Floats) -> tuple[float, Floats]:
+        value, gradient = misfit(centre + width * standard)
+        return value + float(standard @ standard) / 2, gradient * width + standard
+
+    start, bounds = np.zeros(len(centre)), [(-5.0, 5.0)] * len(centre)
+    best = minimize(
+        loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": steps, "ftol": 2e-4}
+    )
+    return centre + width * best.x
 
 
 @contextmanager

@@ -4,9 +4,9 @@ from collections import Counter
 
 import numpy as np
 
-BLOCK = 8
-FIRST_BLOCK = 4
-SMALL_UNTIL = 24
+_BLOCK = 8
+_SMALL_BLOCK = 4
+_SMALL_UNTIL = 120
 
 
 class Blocks:
@@ -18,7 +18,7 @@ class Blocks:
         self._block_of = [0] * examples
         start = 0
         while start < examples:
-            size = FIRST_BLOCK if start < SMALL_UNTIL else max(BLOCK, start // 100)
+            size = _SMALL_BLOCK if start < _SMALL_UNTIL else max(_BLOCK, start // 100)
             for example in order[start : start + size]:
                 self._block_of[example] = len(self.examples)
             self.examples.append(order[start : start + size])

@@ -3,6 +3,7 @@
 import copy
 
 import numpy as np
+from scipy.linalg import lapack
 
 from tunarag.search.adaptive.arrays import Floats, Ints
 
@@ -10,29 +11,31 @@ from tunarag.search.adaptive.arrays import Floats, Ints
 class Design:
     """The uncertainty about some candidates' means, narrowed by work whose scores are still to come.
 
-    Candidates are positions in the two matrices. A block's `members` are those that have run it: the more
-    like a newcomer they are, the less of its score is the luck of the examples.
+    Candidates are positions in the two matrices, contenders first. A block's `members` are those that have
+    run it: the more like a newcomer they are, the less of its score is the luck of the examples.
     """
 
-    def __init__(self, covariance: Floats, scatter: Floats) -> None:
-        self._covariance, self._scatter = covariance, scatter
+    def __init__(self, covariance: Floats, scatter: Floats, *, contenders: int) -> None:
+        self._covariance, self._scatter, self._contenders = covariance, scatter, contenders
         self._gaps = np.zeros((0, len(covariance)))
 
     def fork(self) -> "Design":
         return copy.copy(self)
 
-    def draw(self, among: int, count: int, rng: np.random.Generator) -> Floats:
-        """Plausible errors in the means of the first candidates, one set a row."""
-        covariance = self._covariance[:among, :among]
-        root = np.linalg.cholesky(covariance + (1e-6 * covariance.diagonal().max() + 1e-9) * np.eye(among))
-        return rng.standard_normal((count, among)) @ root.T
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        """Plausible errors in the contenders' means, one set a row."""
+        # With pivots, since near twins make the matrix singular to within rounding.
+        factor, pivots, rank, _ = lapack.dpstrf(self._covariance[: self._contenders, : self._contenders])
+        errors: Floats = rng.standard_normal((count, rank)) @ np.triu(factor)[:rank, np.argsort(pivots)]
+        return errors
 
     def aim(self, winners: Ints, runners_up: Ints) -> None:
         """Makes the gaps within these pairs the thing to learn."""
         self._gaps = self._covariance[winners] - self._covariance[runners_up]
 
-    def gains(self, members: list[int], examples: int, among: int) -> Floats:
-        """For each of the first candidates, how much variance it would take out of the gaps, per sample."""
+    def gains(self, members: list[int], examples: int) -> Floats:
+        """For each contender, how much variance it would take out of the gaps, per sample."""
+        among = self._contenders
         weights, noise = self._forecast(members, slice(among))
         rows = self._covariance[members]
         doubt = self._covariance.diagonal()[:among] + (
@@ -54,6 +57,6 @@ class Design:
     def _forecast(self, members: list[int], candidates: slice) -> tuple[Floats, Floats]:
         """The weights that predict each candidate's luck from the members', and the variance left over."""
         rows = self._scatter[members]
-        weights = np.linalg.solve(rows[:, members], rows[:, candidates])
+        weights = np.asarray(np.linalg.solve(rows[:, members], rows[:, candidates]), np.float64)
         noise = self._scatter.diagonal()[candidates] - (weights * rows[:, candidates]).sum(axis=0)
         return weights, np.maximum(noise, 1e-12)

@@ -18,7 +18,7 @@ _FIRST_TRIALS = 6
 _SAMPLES_PER_TRIAL = 200  # how long to make a limited number of trials last, on a large dataset
 _SAMPLES_PER_BUILD = 32  # how many samples a new candidate is expected to spread its build over
 _OVERDRAWN = 30.0  # the markup on a new candidate that is ahead of schedule
-_TIMER_NOISE = 0.01
+_MIN_SECONDS = 0.01  # beside a quicker pipeline, a trivial factory would look slow
 _INFEASIBLE = 100.0  # in standard scores, so more than any difference in quality
 
 
@@ -54,24 +54,18 @@ class Economy:
         if context.max_trials is not None:
             progress = max(spent, ledger.taken / (context.max_trials * _SAMPLES_PER_TRIAL))
             due = math.ceil(context.max_trials * min(1, 0.3 + 1.5 * progress))
-        if context.max_cost is not None or context.max_seconds is not None:
+        if context.max_cost or context.max_seconds:
             # Building gets at most as much of the budget as running does.
             money, time = self._builds()
             build = max(money if context.max_cost else 0, time if context.max_seconds else 0)
-            due = (
-                min(due, _FIRST_TRIALS + ledger.taken / max(build, 1e-9))
-                if ledger.recorded
-                else min(due, _FIRST_TRIALS)
-            )
+            affordable = ledger.taken / max(build, 1e-9) if ledger.built else 0
+            due = min(due, _FIRST_TRIALS + affordable)
         return due - len(ledger.trials)
 
     def markup(self, spent: float) -> float:
         """How much dearer a new candidate's samples are than a built one's."""
-        if self.room() <= 0:
-            return math.inf
-        return (1 + min(max(self._builds()) / _SAMPLES_PER_BUILD, 2)) * (
-            _OVERDRAWN if self.allowance(spent) < 1 else 1
-        )
+        premium = 1 + min(max(self._builds()) / _SAMPLES_PER_BUILD, 2)
+        return premium * (_OVERDRAWN if self.allowance(spent) < 1 else 1)
 
     def prices(self, points: Ints) -> Floats:
         """What one sample of each takes from whichever budget it drains fastest, in any common unit."""
@@ -96,9 +90,9 @@ class Economy:
     def _builds(self) -> tuple[float, float]:
         """How many samples an average build is worth, in money and in time."""
         ledger = self._ledger
-        built = sum(trial.seconds.count > 0 for trial in ledger.trials) or 1
+        built = ledger.built or 1
         money = ledger.build_cost / built / max(ledger.cost.mean, 1e-9)
-        return money, ledger.build_seconds / built / max(ledger.seconds.mean, _TIMER_NOISE)
+        return money, ledger.build_seconds / built / max(ledger.seconds.mean, _MIN_SECONDS)
 
 
 def _limited(index: int, trial: Trial) -> Tally:

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from tunarag.search.adaptive.arrays import Floats, Ints, invert
 from tunarag.search.adaptive.grid import Grid
 from tunarag.search.adaptive.ledger import Ledger, Tally, Trial
-from tunarag.search.adaptive.quality import fit_quality
+from tunarag.search.adaptive.quality import REFIT_GROWTH, fit_quality
 
 _MAX_TRIALS = 200
-_GROWTH = 4 / 3
 
 
 class Gauge:
@@ -29,7 +29,7 @@ class Gauge:
         tallies = map(self._tally_of, trials)
         counts, means, squares = np.array([(each.count, each.mean, each.squares) for each in tallies]).T
         features = self._grid.features(np.array([trial.point for trial in trials]))
-        refit = self._ledger.recorded >= _GROWTH * self._fitted_at
+        refit = self._ledger.recorded >= REFIT_GROWTH * self._fitted_at
         if refit:
             self._knee = float(np.abs(means).mean()) / 10 or 1.0
             bent = np.arcsinh(means / self._knee)
@@ -40,17 +40,18 @@ class Gauge:
         values = self.reading(means)
         if refit:
             self._fitted_at = self._ledger.recorded
-            self._prior = fit_quality(self._grid, features, values, errors, np.ones(features.shape[1]))
+            alone, hint = np.eye(len(trials)), np.ones(features.shape[1])
+            self._prior = fit_quality(self._grid, features, values, errors, texture=alone, hint=hint)
         self._known = self._grid.coordinates(features, self._prior.stretch)
-        self._inverse = invert(self._prior.between(self._known, self._known) + errors)[0]
+        self._inverse = invert(self._covariance(self._known, self._known) + errors)[0]
         self._weights = self._inverse @ values
         return True
 
     def predict(self, points: Ints) -> tuple[Floats, Floats]:
         """Readings and their standard errors."""
         places = self._grid.coordinates(self._grid.features(points), self._prior.stretch)
-        cross = self._prior.between(places, self._known)
-        variance = self._prior.between(places[:1], places[:1])[0] - ((cross @ self._inverse) * cross).sum(1)
+        cross = self._covariance(places, self._known)
+        variance = self._covariance(places[:1], places[:1])[0] - ((cross @ self._inverse) * cross).sum(axis=1)
         return cross @ self._weights, np.sqrt(np.maximum(variance, 0))
 
     def reading(self, amounts: Floats) -> Floats:
@@ -60,3 +61,7 @@ class Gauge:
     def amounts(self, points: Ints) -> Floats:
         amounts: Floats = self._knee * np.sinh(self.predict(points)[0] * self._scale + self._centre)
         return amounts
+
+    def _covariance(self, left: Floats, right: Floats) -> Floats:
+        covariance: Floats = self._prior.between(left, right) + self._prior.rough * (cdist(left, right) == 0)
+        return covariance

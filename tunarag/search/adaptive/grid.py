@@ -20,19 +20,20 @@ _CUSTOM_DRAWS = 256
 _CUSTOM_CHOICES = 64
 _SEGMENTS = 5
 _SWEEP = 50_000
+_SWEEP_DRAWS = 1000
 
 
 class Axis:
     """One parameter's values. The models may stretch each segment of an ordered axis, or each choice."""
 
-    def __init__(self, name: str, parameter: Any, seed: int) -> None:
+    def __init__(self, name: str, parameter: Any) -> None:
         self.name = name
         self._parameter = parameter
         self.values: list[Any] = []
         self._levels: dict[Hashable, int] = {}
         self._levels_by_identity: dict[int, int] = {}
         self._is_range = isinstance(parameter, IntegerRange | FloatRange)
-        offered = _values_of(parameter, random.Random(f"{seed}:{name}"))
+        offered = _values_of(parameter)
         numeric = all(is_number(value) for value in offered)
         for value in sorted(offered) if numeric else offered:
             self._register(value)
@@ -94,17 +95,14 @@ class Axis:
 
 
 class Grid:
-    def __init__(self, space: SearchSpace, seed: int) -> None:
+    def __init__(self, space: SearchSpace) -> None:
         self._space = space
-        self.axes = [Axis(name, parameter, seed) for name, parameter in space.parameters.items()]
+        self.axes = [Axis(name, parameter) for name, parameter in space.parameters.items()]
         self.owners = np.repeat(np.arange(len(self.axes)), [axis.width for axis in self.axes])
         """The axis of each feature."""
-        columns: list[int] = []
-        for axis in self.axes:
-            first = columns[-1] + 1 if columns else 0
-            columns += [first] * axis.width if axis.ordered else range(first, first + axis.width)
-        self.columns = np.array(columns)
-        """The coordinate that each feature adds to: one for an ordered axis, one for each choice."""
+        merged = np.array([axis.ordered for axis in self.axes])[self.owners]
+        self.starts = np.flatnonzero(~merged | (np.diff(self.owners, prepend=-1) > 0))
+        """The first feature of each coordinate: there is one for an ordered axis, and one for each choice."""
 
     def point(self, candidate: Candidate) -> Point:
         return tuple(axis.level(candidate.parameters[axis.name]) for axis in self.axes)
@@ -116,8 +114,8 @@ class Grid:
         return np.hstack([axis.features[points[:, index]] for index, axis in enumerate(self.axes)])
 
     def coordinates(self, features: Floats, stretch: Floats) -> Floats:
-        starts = np.flatnonzero(np.diff(self.columns, prepend=-1))
-        return np.add.reduceat(features * stretch, starts, axis=1)
+        coordinates: Floats = np.add.reduceat(features * stretch, self.starts, axis=1)
+        return coordinates
 
     def allows(self, point: Point) -> bool:
         return not self._space.constraints or self._space.allows(self._parameters(point))
@@ -142,7 +140,7 @@ class Grid:
             yield from filter(self.allows, (tuple(point.tolist()) for point in points))
             return
         generator = random.Random(int(rng.integers(2**63)))
-        for _ in range(_SWEEP):
+        for _ in range(_SWEEP_DRAWS):
             point = tuple(self.draw(1, rng)[0].tolist())
             # The space knows how to reach corners that tight constraints leave.
             yield point if self.allows(point) else self.point(self._space.sample(generator))
@@ -151,12 +149,13 @@ class Grid:
         return {axis.name: axis.values[level] for axis, level in zip(self.axes, point, strict=True)}
 
 
-def _values_of(parameter: Parameter, rng: random.Random) -> list[Any]:
+def _values_of(parameter: Parameter) -> list[Any]:
     levels = levels_of(parameter)
     if levels is not None and (len(levels) <= _RANGE_LEVELS or isinstance(parameter, Categorical)):
         return list(levels)
     if isinstance(parameter, IntegerRange | FloatRange):
         return [parameter.from_unit(unit) for unit in np.linspace(0, 1, _RANGE_LEVELS).tolist()]
+    rng = random.Random(0)  # as in SearchSpace.restore, so that a resume finds these values again
     drawn = [parameter.sample(rng) for _ in range(_CUSTOM_DRAWS)]
     if all(map(is_number, drawn)):
         return drawn

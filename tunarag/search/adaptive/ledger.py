@@ -64,6 +64,10 @@ class Ledger:
         self.build_seconds = 0.0
         self.taken = 0
         self.recorded = 0
+        self.counted = 0
+        """Recorded outcomes that are in `scores`."""
+        self.built = 0
+        """Trials with an outcome."""
         self._pending: set[tuple[int, int]] = set()
         self._unscored: defaultdict[int, list[int]] = defaultdict(list)
 
@@ -93,6 +97,7 @@ class Ledger:
         self._pending.remove((number, example))
         self.blocks.finish(number, example)
         self.recorded += 1
+        self.built += not trial.seconds.count
         for spender in trial, self:
             spender.cost.add(outcome.cost)
             spender.seconds.add(outcome.seconds)
@@ -121,6 +126,7 @@ class Ledger:
     def _score(self, number: int, example: int, score: float) -> None:
         self.scores.setdefault(example, {})[number] = score
         self.changed.add(example)
+        self.counted += 1
         self.trials[number].score.add(score)
         self.overall.add(score)
         self.worst = min(self.worst, score)
@@ -130,4 +136,5 @@ class Ledger:
     def _miss(self, number: int, example: int) -> None:
         self.scores[example][number] = None
         self.changed.add(example)
+        self.counted += 1
         self.trials[number].misses += 1

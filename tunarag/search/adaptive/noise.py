@@ -1,38 +1,44 @@
-"""How candidates' scores on one example stray from their true means, together.
-
-An example is easy or hard for all (`common`), suits similar candidates alike (`shared`, fading with
-distance), and adds something of its own to each call (`own`).
-"""
+"""How candidates' scores on one example stray from their true means, together."""
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
-from tunarag.search.adaptive.arrays import Floats, Ints
+from tunarag.search.adaptive.arrays import Floats, Ints, most_probable
 from tunarag.search.adaptive.grid import Grid
 
 _MAX_PAIRS = 4000
-_FLOOR = 1e-4
-PAIR_WEIGHT = 0.25
-OFF = 0.3
-OWN = 0.01
-TF = 0.05
+_PAIR_WEIGHT = 0.25  # pairs share scores, and differences have heavy tails
+_MIN_VARIANCE = 1e-4
+
+# Many parameters change few answers. A run of ties must not convince the fit that one changes none, or the
+# search would never vary it again. Each of these is a share of a typical value.
+_TIE_CUSHION = 0.3
+_MIN_OWN = 0.01
+_MIN_STRETCH = 0.05
 
 
 @dataclass(frozen=True, slots=True)
 class Noise:
+    """Three variances. An example is easy or hard for all (`common`), suits similar candidates alike
+    (`shared`), and adds something new to each call (`own`).
+    """
+
     common: float
     shared: float
     own: float
     stretch: Floats
     """How fast the shared part fades along each feature."""
 
-    def between(self, left: Floats, right: Floats) -> Floats:
-        """The shared covariance of two sets of coordinates."""
-        return self.shared * np.exp(-cdist(left, right, "cityblock"))
+    def covariance(self, texture: Floats) -> Floats:
+        return self.common + self.shared * texture + self.own * np.eye(len(texture))
+
+
+def texture_of(left: Floats, right: Floats) -> Floats:
+    """The correlation of the shared part, for two sets of coordinates."""
+    return np.exp(-cdist(left, right, "cityblock"))
 
 
 def fit_noise(grid: Grid, features: Floats, trials: Ints, examples: Ints, scores: Floats) -> Noise:
@@ -40,57 +46,44 @@ def fit_noise(grid: Grid, features: Floats, trials: Ints, examples: Ints, scores
     shape = (len(features), int(examples.max()) + 1)
     seen = csr_array((np.ones(len(scores)), (trials, examples)), shape=shape)
     values = csr_array((scores, (trials, examples)), shape=shape)
-    counts = (seen @ seen.T).toarray()
+    counts, sums = (seen @ seen.T).toarray(), (values @ seen.T).toarray()
+    squares, products = ((values * values) @ seen.T).toarray(), (values @ values.T).toarray()
+
     left, right = np.nonzero(np.triu(counts > 1, 1))
     kept = np.argsort(-counts[left, right], kind="stable")[:_MAX_PAIRS]
-    left, right = left[kept], right[kept]
-    sums, squares = (values @ seen.T).toarray(), ((values * values) @ seen.T).toarray()
-    spread = (squares + squares.T - 2 * (values @ values.T).toarray())[left, right]
-    spread -= (sums - sums.T)[left, right] ** 2 / counts[left, right]
-    freedom = counts[left, right] - 1
-    halves = np.maximum(spread / freedom / 2, 0) + _FLOOR
-    shared, own, stretch = _fit_variogram(grid, np.abs(features[left] - features[right]), halves, freedom)
+    pairs = left[kept], right[kept]
+    spread = (squares + squares.T - 2 * products)[pairs] - (sums - sums.T)[pairs] ** 2 / counts[pairs]
+    freedom = counts[pairs] - 1
+    halves = np.maximum(spread / freedom / 2, 0) + _MIN_VARIANCE
+    gaps = np.abs(features[pairs[0]] - features[pairs[1]])
+    shared, own, stretch = _fit_variogram(grid, gaps, halves, freedom * _PAIR_WEIGHT)
 
-    within = counts.diagonal() > 0
-    scatter = (squares.diagonal() - sums.diagonal() ** 2 / np.maximum(counts.diagonal(), 1)).sum()
-    total = (scatter + 1) / (len(scores) - within.sum() + 1)
-    return Noise(
-        max(total - shared - own, 0.1 * total), shared, own + OWN * shared, stretch + TF * stretch.mean()
-    )
+    scatter = (squares.diagonal() - sums.diagonal() ** 2 / counts.diagonal()).sum()
+    total = (scatter + 1) / (len(scores) - len(features) + 1)
+    common = max(total - shared - own, total / 10)
+    return Noise(common, shared, own + _MIN_OWN * shared, stretch + _MIN_STRETCH * stretch.mean())
 
 
-def _fit_variogram(grid: Grid, gaps: Floats, halves: Floats, freedom: Floats) -> tuple[float, float, Floats]:
+def _fit_variogram(grid: Grid, gaps: Floats, halves: Floats, weights: Floats) -> tuple[float, float, Floats]:
     owners, axes = grid.owners, len(grid.axes)
-    weights = freedom * PAIR_WEIGHT
     typical = (weights @ halves + 0.5) / (weights.sum() + 1)
-    # In logs: the two variances, then a rate for all features, a factor for each axis and one for each feature.
-    centre = np.r_[np.log([1.3 * typical, 0.1 * typical, 3 / axes]), np.zeros(axes + len(owners))]
-    width = np.r_[0.5, 1.5, 1.0, np.full(axes, 1.0), np.full(len(owners), 0.5)]
+    cushion = _TIE_CUSHION * typical
+    observed = halves + cushion
 
-    halves = halves + OFF * typical
-
-    def unpack(standard: Floats) -> tuple[float, float, Floats]:
-        logs = centre + width * standard
+    def unpack(logs: Floats) -> tuple[float, float, Floats]:
         return np.exp(logs[0]), np.exp(logs[1]), np.exp(logs[2] + logs[3 + owners] + logs[3 + axes :])
 
-    def loss(standard: Floats) -> tuple[float, Floats]:
-        shared, own, stretch = unpack(standard)
-        alike = np.exp(-gaps @ stretch)
-        expected = own + shared * (1 - alike) + OFF * typical
-        slope = weights * (1 - halves / expected) / expected
+    def misfit(logs: Floats) -> tuple[float, Floats]:
+        shared, own, stretch = unpack(logs)
+        alike = np.exp(-(gaps @ stretch))
+        expected = own + shared * (1 - alike) + cushion
+        slope = weights * (1 - observed / expected) / expected
         by_feature = shared * (slope * alike) @ gaps * stretch
-        gradient = np.concatenate(
-            [
-                [shared * slope @ (1 - alike), own * slope.sum(), by_feature.sum()],
-                np.bincount(owners, by_feature),
-                by_feature,
-            ]
-        )
-        misfit = weights @ (np.log(expected) + halves / expected)
-        return misfit + standard @ standard / 2, gradient * width + standard
+        overall = [shared * slope @ (1 - alike), own * slope.sum(), by_feature.sum()]
+        gradient = np.concatenate([overall, np.bincount(owners, by_feature), by_feature])
+        return float(weights @ (np.log(expected) + observed / expected - np.log(observed) - 1)), gradient
 
-    start = np.zeros(len(centre))
-    bounds = [(-5.0, 5.0)] * len(start)
-    return unpack(
-        minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 25}).x
-    )
+    # In logs: the two variances, a stretch for all features, one for each axis, and one for each feature.
+    centre = np.r_[np.log([1.3 * typical, 0.1 * typical, 3 / axes]), np.zeros(axes + len(owners))]
+    width = np.r_[0.5, 1.5, 1.0, np.ones(axes), np.full(len(owners), 0.5)]
+    return unpack(most_probable(misfit, centre, width, steps=25))

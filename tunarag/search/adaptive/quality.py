@@ -1,51 +1,66 @@
-"""The prior on true mean scores: a Gaussian process over candidates."""
+"""The prior on true means: a Gaussian process over candidates."""
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
-from tunarag.search.adaptive.arrays import Floats, invert
+from tunarag.search.adaptive.arrays import Floats, invert, most_probable
 from tunarag.search.adaptive.grid import Grid
 
-_LEVEL = 1.0  # the variance of the overall level, in units of the scores' own
+REFIT_GROWTH = 4 / 3
+"""A model is fitted again each time its data grows by this factor."""
+
+_LEVEL = 1.0  # the variance of the overall level, in standard scores
+_ROUGH = 0.003
+_HINT_FLOOR = 0.3  # no hint may rule a parameter out
+_HINT_POWER = 0.85
+_JUMP = 0.7  # a change of choice crosses its whole axis, which a change of level seldom does
 
 
 @dataclass(frozen=True, slots=True)
 class Quality:
-    variance: float
+    """A smooth trend, and the variance of a rough part that the trend cannot follow."""
+
+    smooth: float
+    rough: float
     stretch: Floats
 
     def between(self, left: Floats, right: Floats) -> Floats:
-        return _LEVEL + self.variance * np.exp(-cdist(left, right, "sqeuclidean") / 2)
+        """The trend's covariance for two sets of coordinates."""
+        return _LEVEL + self.smooth * _alike(left, right)
 
 
-def fit_quality(grid: Grid, features: Floats, means: Floats, errors: Floats, hint: Floats) -> Quality:
-    """`means` are seen with covariance `errors`. What `hint` stretches most is expected to matter most."""
+def fit_quality(
+    grid: Grid, features: Floats, means: Floats, errors: Floats, *, texture: Floats, hint: Floats
+) -> Quality:
+    """Fits `means`, which are seen with covariance `errors`. `texture` is the rough part's correlation.
+
+    The features with the largest `hint` are expected to matter most.
+    """
     owners, axes = grid.owners, len(grid.axes)
-    expected = ((hint / hint.mean() + 0.3) / 1.3) ** 0.6 * np.sqrt(2 / axes)
-    base = grid.coordinates(features, expected)
-    column_owners = owners[np.flatnonzero(np.diff(grid.columns, prepend=-1))]
-    centre = np.r_[np.log(0.15), np.zeros(1 + axes)]
-    width = np.r_[1.5, 0.5, np.full(axes, 0.7)]
+    relevance = ((hint / hint.mean() + _HINT_FLOOR) / (1 + _HINT_FLOOR)) ** _HINT_POWER
+    jumps = np.array([1 if axis.ordered and axis.size > 2 else _JUMP for axis in grid.axes])
+    expected = relevance * jumps[owners] * np.sqrt(2 / axes)
+    base, column_owners = grid.coordinates(features, expected), owners[grid.starts]
 
-    def loss(standard: Floats) -> tuple[float, Floats]:
-        logs = centre + width * standard
-        variance, places = np.exp(logs[0]), base * np.exp(logs[1] + logs[2 + column_owners])
-        prior = variance * np.exp(-cdist(places, places, "sqeuclidean") / 2)
-        inverse, log_determinant = invert(prior + _LEVEL + errors)
+    def misfit(logs: Floats) -> tuple[float, Floats]:
+        places = base * np.exp(logs[2] + logs[3 + column_owners])
+        smooth, rough = np.exp(logs[0]) * _alike(places, places), np.exp(logs[1]) * texture
+        inverse, log_determinant = invert(_LEVEL + smooth + rough + errors)
         weights = inverse @ means
         slope = (inverse - np.outer(weights, weights)) / 2
-        pull = -slope * prior
-        by_column = 2 * (pull.sum(axis=1) @ places**2 - (places * (pull @ places)).sum(axis=0))
-        gradient = np.r_[(slope * prior).sum(), by_column.sum(), np.bincount(column_owners, by_column)]
-        return (weights @ means + log_determinant + standard @ standard) / 2, gradient * width + standard
+        pull = slope * smooth
+        by_column = 2 * ((places * (pull @ places)).sum(axis=0) - pull.sum(axis=1) @ places**2)
+        overall = [pull.sum(), (slope * rough).sum(), by_column.sum()]
+        gradient = np.concatenate([overall, np.bincount(column_owners, by_column)])
+        return (float(weights @ means) + log_determinant) / 2, gradient
 
-    start = np.zeros(len(centre))
-    bounds = [(-5.0, 5.0)] * len(start)
-    options = {"maxiter": 12, "ftol": 1e-3}
-    logs = (
-        centre + width * minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
-    )
-    return Quality(np.exp(logs[0]), expected * np.exp(logs[1] + logs[2 + owners]))
+    # In logs: the two variances, a stretch for all axes, and one for each.
+    centre = np.r_[np.log([0.1, _ROUGH]), np.zeros(1 + axes)]
+    logs = most_probable(misfit, centre, np.r_[1.2, 1.5, 0.5, np.full(axes, 0.7)], steps=15)
+    return Quality(np.exp(logs[0]), np.exp(logs[1]), expected * np.exp(logs[2] + logs[3 + owners]))
+
+
+def _alike(left: Floats, right: Floats) -> Floats:
+    return np.exp(cdist(left, right, "sqeuclidean") / -2)

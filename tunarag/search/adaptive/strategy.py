@@ -35,7 +35,7 @@ class AdaptiveSearch:
 
     def start(self, context: SearchContext) -> None:
         seed = int(context.seed if self.seed is None else self.seed) % 2**64
-        self._grid = Grid(self.space, seed)
+        self._grid = Grid(self.space)
         rng = np.random.default_rng(seed)
         self._ledger = Ledger(Blocks(context.examples, rng))
         self._belief = Belief(self._grid, self._ledger, context.examples)
@@ -52,14 +52,8 @@ class AdaptiveSearch:
             self._ledger.record(number, outcome)
 
     def estimates(self) -> Sequence[Estimate]:
-        trials = [trial for trial in self._ledger.trials if trial.score.count]
-        if not trials:
+        if not self._ledger.scores:
             return []
-        belief = self._belief
         with one_blas_thread():
-            belief.update()
-            means, errors = belief.predict(np.array([trial.point for trial in trials]))
-        return [
-            Estimate(trial.candidate, float(belief.centre + belief.scale * mean), float(belief.scale * error))
-            for trial, mean, error in zip(trials, means, errors, strict=True)
-        ]
+            self._belief.update()
+            return self._belief.estimates()
