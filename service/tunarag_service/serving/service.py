@@ -142,14 +142,13 @@ class Service:
         await self.start()
         try:
             async with asyncio.timeout(_STORE_SECONDS):
-                if (
-                    self.ledger.flights and self.database.just_wrote
-                ):  # a probe would queue behind their writes
+                # A probe would queue behind the writes of the requests under way.
+                if self.ledger.flights and self.database.just_wrote:
                     details = await self.totals()
                 else:
                     details = await self.database.awrite_together(self._check_store, None)
         except (StoreError, TimeoutError) as error:
-            logger.error("the database failed its check: %s", error or "it did not answer in time")
+            logger.error("the database failed its check: %s", str(error) or "no answer in time")
             raise Refusal(
                 503, "STORE_UNAVAILABLE", "the database takes no writes", status="unhealthy"
             ) from None
