@@ -10,7 +10,7 @@ def test_the_starter_runs_as_it_is_and_notices_new_documents(shell):
     app = "my project/app.py"
     checked = shell("check", app)
     assert re.search(r"cost +free", checked.out) and not checked.err
-    run = shell("optimize", app, "--max-samples", 150)
+    run = shell("optimize", app, "--max-samples", 360)
     assert "Verdict: better" in run.out and "Winning settings" in run.out
     small = "optimize", app, "--max-samples", 2, "--concurrency", 1
     assert "reused" in shell(*small).out
