@@ -124,3 +124,20 @@ async def test_an_outage_gives_503_starts_no_call_loses_nothing_and_heals(serve,
         postgres.start()
     assert (await under_way)["status"] == (await api.ok("execute", refused))["status"] == "completed"
     assert (await api.ok("health"))["status"] == "healthy" and pipeline.calls == [*ids(2), "q50"]
+
+
+async def test_a_busy_server_also_notices_an_outage(serve, postgres, postgres_url):
+    pipeline = Pipeline()
+    pipeline.open.clear()
+    api = await serve(tunable(pipeline), db=postgres_url)
+    flood = asyncio.gather(*(api.execute([name]) for name in ids(20)))
+    await until(lambda: pipeline.in_flight == 20)
+    assert (await api.ok("health"))["details"] == {"spent_usd": 0, "queued_examples": 20}
+    postgres.crash()
+    try:
+        await asyncio.sleep(1)
+        assert (await api.send("health")).status_code == 503
+    finally:
+        postgres.start()
+    pipeline.open.set()
+    await flood

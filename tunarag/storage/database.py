@@ -19,8 +19,6 @@ from tunarag.threads import DaemonPool
 T = TypeVar("T")
 Item = TypeVar("Item")
 
-_MOMENT_SECONDS = 0.5
-
 
 class Database:
     """A write is on disk when its result arrives, and cancelling the wait does not take it back.
@@ -51,11 +49,6 @@ class Database:
     def outage(self) -> StoreError | None:
         """Why the last write failed, until one succeeds."""
         return self._writer.outage
-
-    @property
-    def just_wrote(self) -> bool:
-        """Whether a commit in the last moment has shown that the database takes writes."""
-        return self.outage is None and time.monotonic() - self._writer.committed_at < _MOMENT_SECONDS
 
     def read(self, query: Callable[[Connection], T]) -> T:
         """Runs the query on one snapshot."""

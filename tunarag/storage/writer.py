@@ -40,7 +40,6 @@ class Write:
 class Writer:
     def __init__(self, backend: Backend, leases: Leases) -> None:
         self.outage: StoreError | None = None
-        self.committed_at = float("-inf")
         self._backend = backend
         self._leases = leases
         self._queue: queue.SimpleQueue[Write | None] = queue.SimpleQueue()
@@ -104,7 +103,7 @@ class Writer:
             for write in batch:
                 write.result = error
         else:
-            self.outage, self.committed_at = None, time.monotonic()
+            self.outage = None
         _report(batch)
         return []
 

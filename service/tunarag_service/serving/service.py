@@ -17,13 +17,13 @@ from tunarag.storage.database import Database
 from tunarag.storage.requests import Requests
 from tunarag.storage.served import spend_totals, unused_ahead
 from tunarag.storage.sessions import Sessions
-from tunarag.storage.writer import probe
 from tunarag.tunable import Tunable
 from tunarag_service.observing.observer import Observer
 from tunarag_service.options import ServiceOptions
+from tunarag_service.serving.checks import StoreChecks
 from tunarag_service.serving.evaluate import Evaluate
 from tunarag_service.serving.execute import Execute
-from tunarag_service.serving.ledger import Ledger
+from tunarag_service.serving.ledger import Ledger, Work
 from tunarag_service.serving.lookahead import Lookahead
 from tunarag_service.serving.messages import EvaluateRequest, ExecuteRequest, wait_seconds
 from tunarag_service.serving.refusals import Refusal, invalid
@@ -33,6 +33,7 @@ logger = logging.getLogger(__name__)
 
 _MAX_TUNABLES = 100  # the contract's
 _STORE_SECONDS = 3.0
+_BUSY_REQUESTS = 16
 _FINISHING_SHARE = 0.25
 
 
@@ -50,6 +51,7 @@ class Service:
         self._sessions = Sessions(database.leases.now, options.session_seconds)
         requests = Requests(database.leases, self._sessions)
         self.ledger = Ledger(database, requests, options.max_queue, observer)
+        self._checks = StoreChecks(database, self._totals)
         self._lookaheads: dict[str, Lookahead] = {}
         self._loading: asyncio.Task[None] | None = None
         self._timers: list[asyncio.TimerHandle] = []
@@ -123,11 +125,11 @@ class Service:
     async def execute(self, base: str | None, request: ExecuteRequest, size: int) -> bytes:
         served = await self._addressed(base, request)
         work = Execute(served, request, size, self._lookaheads.get(served.tunable.id))
-        return await self.ledger.answer(work, wait_seconds(request.timeout_ms))
+        return await self._answer(work, request.timeout_ms)
 
     async def evaluate(self, base: str | None, request: EvaluateRequest, size: int) -> bytes:
         work = Evaluate(await self._addressed(base, request), request, size)
-        return await self.ledger.answer(work, wait_seconds(request.timeout_ms))
+        return await self._answer(work, request.timeout_ms)
 
     async def keep_alive(self, base: str | None, session_id: str) -> bytes:
         self._chosen(base, None)
@@ -142,11 +144,7 @@ class Service:
         await self.start()
         try:
             async with asyncio.timeout(_STORE_SECONDS):
-                # A probe would queue behind the writes of the requests under way.
-                if self.ledger.flights and self.database.just_wrote:
-                    details = await self.totals()
-                else:
-                    details = await self.database.awrite_together(self._check_store, None)
+                details = await self._checks.result(busy=self._busy)
         except (StoreError, TimeoutError) as error:
             logger.error("the database failed its check: %s", str(error) or "no answer in time")
             raise Refusal(
@@ -165,9 +163,14 @@ class Service:
         """Of all replicas."""
         return await self.database.aread(self._totals)
 
-    def _check_store(self, connection: Any, askers: list[None]) -> list[dict[str, float]]:
-        probe(connection)
-        return [self._totals(connection)] * len(askers)
+    @property
+    def _busy(self) -> bool:
+        return len(self.ledger.flights) >= _BUSY_REQUESTS
+
+    async def _answer(self, work: Work, timeout_ms: float | None) -> bytes:
+        if self._busy:
+            self._checks.refresh()
+        return await self.ledger.answer(work, wait_seconds(timeout_ms))
 
     def _totals(self, connection: Any) -> dict[str, float]:
         totals = {"spent_usd": sum(spend_totals(connection, [None])[0].values(), 0.0)}
