@@ -105,7 +105,8 @@ class Meter:
 
     async def aspend(self, free: bool = False) -> Spend:
         """`spend` for an event loop: it waits for the price catalog to load without blocking."""
-        if any(needs_catalog(call, self._prices) for call in self._calls) and not load_catalog().done():
+        unpriced = self._calls and any(needs_catalog(call, self._prices) for call in self._calls)
+        if unpriced and not load_catalog().done():
             await asyncio.shield(asyncio.wrap_future(load_catalog()))
         return self.spend(free)
 
@@ -113,16 +114,16 @@ class Meter:
         """The totals so far. With nothing metered they are unknown, or zero if the work is `free`."""
         with self._lock:
             calls, added = self._calls[:], self._added[:]
-        if free and not (calls or added or self._stated):
+        records = (*self._stated, *added)
+        if free and not (calls or records):
             return _NOTHING
+        if not (calls or any(map(_is_spending, records))):
+            nothing = 0 if free else None
+            return Spend(records, 0.0 if free else None, nothing, nothing, _longest(records))
+
         metered = [priced(call, self.component, self._prices) for call in calls]
         stated = [record for record in self._stated if _is_spending(record)]
         extra = [record for record in added if _is_spending(record)]
-        if not (metered or stated or extra):
-            nothing = 0 if free else None
-            records = (*self._stated, *added)
-            return Spend(records, 0.0 if free else None, nothing, nothing, _longest(records))
-
         given = [name for name in _AMOUNTS if _known(stated, name)]
         named = [(call.model, record) for call, record in zip(calls, metered, strict=True)]
         named = named or [(record.component, record) for record in stated]
@@ -168,7 +169,11 @@ def langchain_usage() -> Any:
 
 def _is_spending(record: UsageRecord) -> bool:
     """False for a record that only times something."""
-    return record.latency_seconds is None or any(getattr(record, name) is not None for name in _AMOUNTS)
+    return record.latency_seconds is None or _has_amount(record)
+
+
+def _has_amount(record: UsageRecord) -> bool:
+    return not (record.input_tokens is None and record.output_tokens is None and record.cost is None)
 
 
 def _known(records: Iterable[UsageRecord], name: str) -> list[Any]:
@@ -185,4 +190,4 @@ def _without(records: list[UsageRecord], amounts: list[str]) -> list[UsageRecord
         return records
     blanks: dict[str, Any] = dict.fromkeys(amounts)
     rest = [replace(record, **blanks) for record in records]
-    return [record for record in rest if any(getattr(record, name) is not None for name in _AMOUNTS)]
+    return list(filter(_has_amount, rest))

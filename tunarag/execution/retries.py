@@ -3,6 +3,7 @@
 import dataclasses
 import random
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from tunarag.execution.calls import Outcome
@@ -63,7 +64,8 @@ class Retrier:
         try:
             await journal.admit()
             crowded = gate.inside > 1
-            outcome = await _in_time(attempt, trial)
+            deadline = trial.deadline() if trial else None
+            outcome = await (attempt() if deadline is None else _in_time(attempt, deadline))
             if outcome.failure is None:
                 gate.accepted()
             elif outcome.failure.rate_limited:
@@ -96,10 +98,9 @@ def filed_under(trial: Trial | None) -> tuple[str | None, str | None]:
     return (trial.id, trial.attempt_id) if trial else (None, None)
 
 
-async def _in_time(attempt: Callable[[], Awaitable[Outcome]], trial: Trial | None) -> Outcome:
-    deadline = trial.deadline() if trial else None
-    if deadline is None:
-        return await attempt()
+async def _in_time(
+    attempt: Callable[[], Awaitable[Outcome]], deadline: AbstractAsyncContextManager[object]
+) -> Outcome:
     try:
         async with deadline:
             return await attempt()

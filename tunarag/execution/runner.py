@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Collection
 
 from tunarag.datasets.example import EvaluationExample
+from tunarag.datasets.keyed import KeyedExample
 from tunarag.execution.executor import Call, Executor, Extra, LocalExecutor
 from tunarag.execution.jobs import Job, Output, Ran
 from tunarag.execution.journal import Journal
@@ -18,6 +19,8 @@ from tunarag.outputs import encode_output, output_digest
 from tunarag.retry import RetryPolicy
 from tunarag.serialization import canonical_json
 from tunarag.storage.rows import Role, Sample, StoredSample, new_sample_id
+
+_INPUTS_KEPT = 10_000
 
 
 class Runner:
@@ -39,6 +42,7 @@ class Runner:
         self._policy = policy
         self._executor = executor or LocalExecutor(adapter)
         self._reuse = reuse
+        self._inputs: dict[str, bytes] = {}
         self._retrier = Retrier(Role.PIPELINE, policy, slots, sleeper)
 
     @property
@@ -159,11 +163,18 @@ class Runner:
     def reuse_key(self, study_id: str, job: Job) -> str:
         """All that the output depends on. That includes the study, unless the pipeline is vouched for."""
         scope = "" if self._fingerprint.vouched else study_id
-        key = hashlib.sha256(f"{self._fingerprint.digest}/{scope}/{job.trial.candidate_hash}/".encode())
-        key.update(canonical_json(self._adapter.input_identity(job.example.example)))
-        if not isinstance(job.example.example, EvaluationExample):
-            key.update(job.example.key.encode())  # only this tells two opaque examples apart
-        return key.hexdigest()
+        given = self._inputs.get(job.example.key) or self._input_of(job.example)
+        start = f"{self._fingerprint.digest}/{scope}/{job.trial.candidate_hash}/"
+        return hashlib.sha256(start.encode() + given).hexdigest()
+
+    def _input_of(self, example: KeyedExample) -> bytes:
+        given = canonical_json(self._adapter.input_identity(example.example))
+        if not isinstance(example.example, EvaluationExample):
+            given += example.key.encode()  # only this tells two opaque examples apart
+        if len(self._inputs) >= _INPUTS_KEPT:
+            self._inputs.clear()
+        digest = self._inputs[example.key] = hashlib.sha256(given).digest()
+        return digest
 
 
 def can_be_scored(output: Output, score_keys: Collection[str]) -> bool:

@@ -56,7 +56,12 @@ class SQLite:
         pool = {"poolclass": StaticPool} if self.in_memory else {"pool_size": READERS + 1}
         self.engine = create_engine(
             URL.create("sqlite", database=self.name),
-            connect_args={"isolation_level": None, "check_same_thread": False, "timeout": _BUSY_SECONDS},
+            connect_args={
+                "isolation_level": None,
+                "check_same_thread": False,
+                "timeout": _BUSY_SECONDS,
+                "cached_statements": 512,  # a bulk insert is another statement for each number of rows
+            },
             hide_parameters=True,
             **pool,
         )

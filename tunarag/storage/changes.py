@@ -1,6 +1,7 @@
 """Changes to one study that commit together. Those of many samples share each SQL statement."""
 
 import dataclasses
+import operator
 import time
 import uuid
 from collections import defaultdict
@@ -16,12 +17,13 @@ from tunarag.failures import Failure
 from tunarag.records import AttemptStatus, StudyStatus, TrialStatus
 from tunarag.serialization import storable
 from tunarag.storage import steps
+from tunarag.storage.bulk import Row
 from tunarag.storage.leases import Lease, LeaseLost, lost
 from tunarag.storage.rows import Metrics, Role, Sample, pack
-from tunarag.storage.steps import Row
 
 Step = Callable[[Connection, list[Row]], None]
 _SAMPLE_FIELDS = tuple(field.name for field in dataclasses.fields(Sample))
+_sample_values = operator.attrgetter(*_SAMPLE_FIELDS)
 
 
 class Changes:
@@ -143,7 +145,7 @@ class Changes:
     def add_sample(
         self, sample: Sample, example: KeyedExample, body: bytes | None, failure: Failure | None = None
     ) -> None:
-        row = {name: getattr(sample, name) for name in _SAMPLE_FIELDS}
+        row = dict(zip(_SAMPLE_FIELDS, _sample_values(sample), strict=True))
         row["metrics"] = None if sample.metrics is None else pack(sample.metrics)
         row["created_at"] = self.now
         self.rows.append((steps.insert_samples, row))

@@ -5,42 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from sqlalchemy import Connection, Insert, Table, bindparam, func, insert, select, text, update
+from sqlalchemy import Connection, Table, bindparam, func, insert, select, text, update
 
 from tunarag.storage import tables
+from tunarag.storage.bulk import BulkInsert, Row
 from tunarag.storage.leases import chunks
 from tunarag.storage.tables import events, examples, samples, spend
-
-Row = dict[str, Any]
-
-
-def _inserting(statement: Insert) -> Callable[[Connection, list[Row]], None]:
-    """Converts values a column at a time where it can. SQLAlchemy, row by row, takes longer than SQLite."""
-    prepared: dict[str, tuple[str, list[tuple[str, Callable[[Any], Any] | None]]]] = {}
-
-    def step(connection: Connection, rows: list[Row]) -> None:
-        dialect = connection.dialect
-        if not dialect.positional:
-            connection.execute(statement, rows)
-            return
-        if dialect.name not in prepared:
-            compiled = statement.compile(dialect=dialect, column_keys=list(rows[0]))
-            types = [(name, compiled.binds[name].type) for name in compiled.positiontup or ()]
-            converters = [(name, kind.dialect_impl(dialect).bind_processor(dialect)) for name, kind in types]
-            prepared[dialect.name] = str(compiled), converters
-        sql, converters = prepared[dialect.name]
-        columns = [_converted([row[name] for row in rows], convert) for name, convert in converters]
-        connection.exec_driver_sql(sql, list(zip(*columns, strict=True)))
-
-    return step
-
-
-def _converted(values: list[Any], convert: Callable[[Any], Any] | None) -> list[Any]:
-    if convert is None:
-        return values
-    if all(value is values[0] for value in values):
-        return [convert(values[0])] * len(values)
-    return list(map(convert, values))
 
 
 def _updating(table: Table) -> Callable[[Connection, list[Row]], None]:
@@ -69,17 +39,16 @@ _next_repeat = select(func.coalesce(func.max(_earlier.c.repeat), text("-1")) + t
 )
 _known_examples = select(examples.c.key).where(examples.c.key.in_(bindparam("keys", expanding=True)))
 _last_event = select(func.max(events.c.sequence)).where(events.c.study_id == bindparam("study_id"))
-_insert_events = _inserting(insert(events))
+_count_examples = select(func.count()).select_from(_known_examples.subquery())
+_insert_samples = BulkInsert(insert(samples).values(repeat=_next_repeat.scalar_subquery(), **_IDENTITY))
+_insert_events = BulkInsert(insert(events))
 
-insert_trials = _inserting(insert(tables.trials))
-insert_attempts = _inserting(insert(tables.attempts))
-insert_samples = _inserting(
-    insert(samples).values(repeat=_next_repeat.scalar_subquery(), **_IDENTITY).inline()
-)
-insert_outputs = _inserting(insert(tables.outputs))
-insert_scores = _inserting(insert(tables.scores).inline())
-insert_usage = _inserting(insert(tables.usage).inline())
-insert_metrics = _inserting(insert(tables.metrics))
+insert_trials = BulkInsert(insert(tables.trials))
+insert_attempts = BulkInsert(insert(tables.attempts))
+insert_outputs = BulkInsert(insert(tables.outputs))
+insert_scores = BulkInsert(insert(tables.scores))
+insert_usage = BulkInsert(insert(tables.usage))
+insert_metrics = BulkInsert(insert(tables.metrics))
 update_samples = _updating(samples)
 update_attempts = _updating(tables.attempts)
 update_trials = _updating(tables.trials)
@@ -87,10 +56,23 @@ update_studies = _updating(tables.studies)
 update_requests = _updating(tables.requests)
 
 
+def insert_samples(connection: Connection, rows: list[Row]) -> None:
+    """Repeats of one sample go in separate statements, since each is numbered after those before it."""
+    seen: dict[tuple[str, str], int] = {}
+    waves: dict[int, list[Row]] = defaultdict(list)
+    for row in rows:
+        pair = row["trial_id"], row["example_id"]
+        seen[pair] = count = seen.get(pair, 0) + 1
+        waves[count].append(row)
+    for wave in waves.values():
+        _insert_samples(connection, wave)
+
+
 def insert_examples(connection: Connection, rows: list[Row]) -> None:
     wanted = {row["example"].key: row["example"] for row in rows}
     for keys in chunks(list(wanted)):
-        for key in connection.scalars(_known_examples, {"keys": keys}):
+        all_known = connection.scalar(_count_examples, {"keys": keys}) == len(keys)  # one row, not one each
+        for key in keys if all_known else connection.scalars(_known_examples, {"keys": keys}):
             del wanted[key]
     if wanted:
         new = [{"key": key, "content": example.content()} for key, example in wanted.items()]
