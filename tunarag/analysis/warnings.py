@@ -34,9 +34,11 @@ def warnings_for(result: OptimizationResult, scoring: Scoring, inert: Mapping[st
             "comparisons. Check that the pipeline reads it under this name."
         )
     if best and (confirmation := result.confirmation):
-        if all(entry.trial_id != best.id for entry in (confirmation.baseline, *confirmation.finalists)):
+        entries = confirmation.baseline, *confirmation.finalists
+        own = next((entry for entry in entries if entry.trial_id == best.id), None)
+        if own is None:
             yield f"The best trial, {best.sequence}, took the lead after the confirmation, and was not in it."
-        elif confirmation.winner and confirmation.winner.trial_id != best.id:
+        elif confirmation.winner and confirmation.winner.trial_id != best.id and own.verdict != "better":
             yield f"Held-out examples overrule the search's winner. {confirmation.summary}"
 
 

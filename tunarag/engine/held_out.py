@@ -12,11 +12,12 @@ _QUESTION_FIELDS = "query", "question", "user_input", "input"
 
 
 def unseen_examples(
-    datasets: Sequence[Sequence[KeyedExample]], ran: Iterable[tuple[str, Any]], seed: int, limit: int
+    datasets: Sequence[Sequence[KeyedExample]], ran: Iterable[tuple[str, Any]], limit: int
 ) -> list[KeyedExample]:
-    """In a seeded order, and each question once. `ran` has the key and content of the examples that ran.
+    """Each question once, in the order of their keys, which is as good as random and the same in each study.
 
-    They come from the dataset that the study ran on: from its held-out splits if it has any.
+    `ran` has the key and content of the examples that ran. The others come from the dataset that the
+    study ran on: from its held-out splits if it has any.
     """
     keys, asked = set(), set()
     for key, content in ran:
@@ -25,9 +26,7 @@ def unseen_examples(
     examples = max(datasets, key=lambda dataset: sum(example.key in keys for example in dataset))
     pool = [example for example in examples if example.split is not DatasetSplit.OPTIMIZE] or examples
     unseen: list[KeyedExample] = []
-    for example in sorted(
-        pool, key=lambda example: hashlib.sha256(f"{seed}/{example.key}".encode()).digest()
-    ):
+    for example in sorted(pool, key=lambda example: example.key):
         if len(unseen) == limit:
             break
         if example.key not in keys and (question := question_key(example.content())) not in asked:

@@ -71,9 +71,7 @@ def draw_up(
             f"samples, and max_samples is {max_samples}",
             stage=STAGE,
         )
-    examples = database.read(
-        lambda c: unseen_examples(datasets, family_examples(c, study.id), study.details["seed"], limit)
-    )
+    examples = database.read(lambda c: unseen_examples(datasets, family_examples(c, study.id), limit))
     if len(examples) < FEWEST_EXAMPLES:
         raise DatasetError(
             f"a confirmation needs held-out examples, whose questions study {study.id} and its forks never "
