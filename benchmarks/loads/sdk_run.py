@@ -13,7 +13,7 @@ url, token, trials, examples = sys.argv[1], sys.argv[2], int(sys.argv[3]), int(s
 server = HybridAPIOptions(
     endpoint=url, auth_header=f"Bearer {token}", tunable_id="bench", auto_discover_tvars=True
 )
-dataset = Dataset([EvaluationExample({"example_id": f"q{n}"}, "reference") for n in range(examples)])
+dataset = Dataset([EvaluationExample({"example_id": f"q{n}"}, None) for n in range(examples)])
 
 with contextlib.redirect_stdout(sys.stderr):
     tuned = traigent.optimize(

@@ -86,3 +86,13 @@ async def test_running_ahead_stops_at_the_spend_cap(serve):
     assert [ran["status"] for ran in await walk(api, ids(2, 2))] == ["completed"] * 2
     assert (await api.refused("execute", execute_body(["q04"])))[0] == (429, "SPEND_CAP_REACHED")
     assert sorted(pipeline.calls) == ids(4)
+
+
+async def test_no_guess_is_made_while_the_files_order_and_the_listings_both_fit(serve):
+    names = [f"q{number}" for number in range(30)]  # the listing goes on from q1 with q10
+    pipeline = Pipeline()
+    dataset = EvaluationDataset.from_records({"id": name, "question": name} for name in names)
+    api = await serve(tunable(pipeline, dataset=dataset), lookahead=4)
+    await walk(api, names[:3])
+    await settled(api, 7)
+    assert sorted(pipeline.calls) == names[:7]

@@ -26,12 +26,17 @@ class _Order:
         self.ids = ids
         self.places = {example_id: place for place, example_id in enumerate(ids)}
 
-    def following(self, run: Sequence[str], count: int) -> list[str] | None:
-        """The ids after these, or None unless these are consecutive."""
+    def has_in_a_row(self, run: Sequence[str]) -> bool:
         start = self.places.get(run[0])
-        if start is None or self.ids[start : start + len(run)] != run:
-            return None
-        return self.ids[start + len(run) : start + len(run) + count]
+        return start is not None and self.ids[start : start + len(run)] == run
+
+    def following(self, run: Sequence[str], count: int) -> list[str]:
+        start = self.places[run[-1]] + 1
+        return self.ids[start : start + count]
+
+
+def _fitting(orders: list[_Order], run: Sequence[str]) -> list[_Order]:
+    return [order for order in orders if order.has_in_a_row(run)]
 
 
 @dataclass(slots=True)
@@ -41,7 +46,8 @@ class Walk:
     timeout_seconds: float | None
     turn: Turn
     last_id: str | None = None
-    order: _Order | None = None
+    orders: list[_Order] = field(default_factory=list)
+    """Those that fit the requests so far."""
     waiting: dict[str, Early] = field(default_factory=dict)
     wasted_before: asyncio.Future[tuple[int, float]] | None = None
     """What other processes ran ahead in vain, which counts against the same bound."""
@@ -83,13 +89,14 @@ class Lookahead:
             walk.wasted_before = None
             return
         depth = self._depth - walk.wasted_before.result()[0]
-        for order in filter(None, [walk.order, *self._orders]):
-            if (upcoming := order.following([previous, *ids], max(depth, 0))) is not None:
-                walk.order = order
-                for example_id in upcoming:
-                    if example_id not in walk.waiting and len(walk.waiting) < depth:
-                        self._start(walk, trial, study_id, example_id)
+        run = [previous, *ids]
+        walk.orders = _fitting(walk.orders, run) or _fitting(self._orders, run)
+        # While several orders fit, only what they agree on: a wrong guess would use up the bound.
+        for guesses in zip(*(order.following(run, max(depth, 0)) for order in walk.orders), strict=False):
+            if len(set(guesses)) > 1 or len(walk.waiting) >= depth:
                 return
+            if guesses[0] not in walk.waiting:
+                self._start(walk, trial, study_id, guesses[0])
 
     def _start(self, walk: Walk, trial: Trial, study_id: str, example_id: str) -> None:
         entry = self._served.catalog.entries[example_id]
