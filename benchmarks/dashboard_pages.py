@@ -1,4 +1,4 @@
-"""Times the dashboard's pages on large stores: python -m tests.dashboard.timing [FOLDER]"""
+"""Times the dashboard's pages on large stores: python -m benchmarks.dashboard_pages [FOLDER]"""
 
 import random
 import statistics
