@@ -90,7 +90,7 @@ class Axis:
         elif all(map(is_number, [value, *grid])):
             unit = np.interp(value, grid, self._units)
         else:
-            return self.features[: self.size].mean(axis=0, keepdims=True)
+            return np.asarray(self.features[: self.size].mean(axis=0, keepdims=True))
         return self._features(np.array([unit]))
 
 

@@ -75,7 +75,8 @@ class Planner:
 
         def prices() -> Floats:
             markup = self._economy.markup(spent)
-            return running * np.fromiter((self._markup(point, markup) for point in points), float)
+            factors: Floats = np.array([self._markup(point, markup) for point in points])
+            return running * factors
 
         contest.run(self._step(), prices, self._assign)
 
