@@ -18,6 +18,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypedDict
 
+from langchain_core.runnables import RunnableConfig, RunnableLambda
+
 import tunarag as tr
 
 os.environ["RAGAS_DO_NOT_TRACK"] = "true"
@@ -48,14 +50,12 @@ def rows(count: int) -> list[dict[str, str]]:
     return [{"id": f"q{n}", "question": f"What is fact {n}?", "answer": f"fact {n}"} for n in range(count)]
 
 
-async def echo(inputs: Any, config: Any) -> dict[str, str]:
+async def echo(inputs: Any, config: RunnableConfig) -> dict[str, str]:
     return {"answer": f"{inputs['question']} {config['configurable']['k'] % 7}"}
 
 
 def adapter_for(framework: str) -> Any:
     if framework == "langchain":
-        from langchain_core.runnables import RunnableLambda
-
         return tr.LangChainAdapter(RunnableLambda(echo), free=True)
     if framework == "langgraph":
         from langgraph.graph import StateGraph

@@ -329,3 +329,20 @@ def test_an_unpriced_model_makes_the_cost_unavailable():
     adapter = Pipeline().adapter(usage_mapper=lambda output: [tr.UsageRecord("model", 40, 5)])
     usage = run(adapter, 2, tr.MaxTrials(1)).usage
     assert (usage.input_tokens, usage.cost, usage.status) == (80, None, tr.ValueStatus.UNAVAILABLE)
+
+
+def test_the_store_gives_each_failures_message_and_traceback():
+    def breaks_on_zero(k, question, attempt):
+        if question == 0:
+            raise ValueError("no index")
+        return question
+
+    store = tr.SQLiteStore()
+    scorer = tr.MetricEvaluator("quality", lambda output, example: 1 / (output - 1))
+    result = run(Pipeline(breaks_on_zero), 3, tr.MaxTrials(1), evaluators=[scorer], store=store)
+    failures = store.list_failures(result.trials[0].id)
+    assert {name: failure.kind for name, failure in failures.items()} == {
+        "q0": "ValueError",
+        "q1": "ZeroDivisionError",
+    }
+    assert "no index" in failures["q0"].message and "breaks_on_zero" in failures["q0"].traceback

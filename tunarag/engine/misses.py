@@ -89,9 +89,9 @@ class Misses:
         if sample.error:
             status = f" (HTTP {failure.status})" if failure and failure.status else ""
             kind, stage = (AdapterError, "adapter") if sample.failed else (EvaluationError, "evaluation")
-            where = f". The message and traceback are stored with sample {sample.id}"
-            error: TunaRAGError = kind(start + sample.error + status + where, stage=stage, details=details)
+            error: TunaRAGError = kind(start + sample.error + status, stage=stage, details=details)
             error.details["cause"] = failure.kind if failure else sample.error
+            error.add_note(f"For the message and traceback, call store.list_failures({sample.trial_id!r})")
             return error
         available = [metric.name for metric in sample.metrics or () if metric.available]
         lacking = [term.metric for term in self._objective.terms if term.metric not in available]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from sqlalchemy import Connection, bindparam, func, select
 
+from tunarag.failures import Failure
 from tunarag.storage.leases import chunks
 from tunarag.storage.rows import Metrics, Sample, StoredSample, unpack
 from tunarag.storage.studies import AnyRow
@@ -69,6 +70,15 @@ def find_reusable(connection: Connection, reuse_keys: list[str]) -> list[StoredS
         ids.update((key, sample_id) for key, sample_id in rows)
     loaded = dict(zip(ids, load_samples(connection, list(ids.values())), strict=True))
     return [loaded.get(key) for key in reuse_keys]
+
+
+def trial_failures(connection: Connection, trial_id: str) -> dict[str, Failure]:
+    """By example id, the latest failure of each sample that has an error."""
+    wrong = select(samples.c.example_id).where(samples.c.trial_id == trial_id, samples.c.error.is_not(None))
+    ran = wrong.add_columns(outputs.c.failure).join(outputs).order_by(samples.c.id)
+    scored = wrong.add_columns(scores.c.failure).join(scores, scores.c.subject == samples.c.id)
+    rows = [*connection.execute(ran), *connection.execute(scored.order_by(scores.c.id))]
+    return {example_id: Failure(**failure) for example_id, failure in rows if failure}
 
 
 def _sample(row: AnyRow) -> Sample:

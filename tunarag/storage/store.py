@@ -11,6 +11,7 @@ from sqlalchemy import Connection, select
 from tunarag.candidates import candidate_key
 from tunarag.checks import require_integer, require_positive
 from tunarag.domain import Candidate, MetricValue, UsageRecord
+from tunarag.failures import Failure
 from tunarag.records import (
     AttemptRecord,
     AttemptStatus,
@@ -26,6 +27,7 @@ from tunarag.storage import studies as queries
 from tunarag.storage.changes import Changes
 from tunarag.storage.database import Database
 from tunarag.storage.rows import Role
+from tunarag.storage.samples import trial_failures
 from tunarag.storage.steps import last_event
 from tunarag.storage.studies import attempt_record, row_of, study_record, trial_record
 from tunarag.storage.tables import attempts, studies, trials
@@ -244,6 +246,10 @@ class SQLiteStore:
 
     def list_usage(self, trial_id: str) -> list[PersistedUsageRecord]:
         return self.database.read(lambda c: queries.list_usage(c, trial_id))
+
+    def list_failures(self, trial_id: str) -> dict[str, Failure]:
+        """Why samples or their scorings failed, by example id. Messages and tracebacks can hold content."""
+        return self.database.read(lambda c: trial_failures(c, trial_id))
 
     def append_event(self, study_id: str, event_type: str, payload: Mapping[str, Any]) -> StudyEvent:
         if not event_type.strip():

@@ -39,7 +39,7 @@ class Driver:
             result = threads.run(lambda: self._run(work))
         except TunaRAGError as error:
             if sample_id := error.details.get("sample_id"):
-                error.message += f". To see it: {workspace.command('show', sample_id)}"
+                error.message += f". For the traceback: {workspace.command('show', sample_id)}"
             raise
         if result:
             show_study(terminal, workspace, result, self._tunable.space)
