@@ -1,9 +1,10 @@
 """Replays AdaptiveSearch on tables of real scores, and plots its regret beside recorded peers.
 
-Run it with `python -m benchmarks.search_tables FOLDER --plot docs/images/search.svg`. In each `.npz` file of the
-folder, `space` is a JSON list of axes (`name`, `values`, `ordered`), and `scores[configuration, question]`
-is 255 times the score, with configurations in row-major order. `peers.json` holds mean regrets by table,
-then peer, then number of calls.
+Run it with `python -m benchmarks.search_tables FOLDER --plot docs/images/search.svg`.
+
+In each `.npz` file of the folder, `space` is a JSON list of axes (`name`, `values`, `ordered`), and
+`scores[configuration, question]` is 255 times the score, with configurations in row-major order.
+`peers.json` holds mean regrets by table, then peer, then number of calls.
 """
 
 import argparse

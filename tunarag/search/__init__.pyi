@@ -1,3 +1,4 @@
+from .adaptive import AdaptiveSearch as AdaptiveSearch
 from .constraints import Constraint as Constraint
 from .constraints import Forbid as Forbid
 from .constraints import Param as Param
