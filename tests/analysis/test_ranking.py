@@ -155,6 +155,15 @@ def test_a_sample_strategy_ranks_by_its_estimates():
     assert (best.score.low, best.score.mean, best.examples) == (pytest.approx(0.642, abs=1e-3), 0.74, 80)
 
 
+def test_a_few_lucky_examples_do_not_prove_a_limit():
+    study = StoredStudy(limits={"length": 5})
+    for lengths, estimate in [((1, 9, 2, 7), 0.9), ((1, 2, 1, 2), 0.8), ((1, 9, 2, 7) * 10, 0.7)]:
+        study.trial([{"quality": 1, "length": length} for length in lengths], estimate=estimate)
+    result = study.result()
+    assert [trial.sequence for trial in result.ranked_trials] == [1, 2]
+    assert "too few examples" in result.trials[0].unranked_reason
+
+
 def test_limits_decide_who_may_win_and_the_front_shows_the_trade():
     study = StoredStudy(limits={"cost": 0.002, "latency_ms": 800})
     for quality, cost, seconds in (

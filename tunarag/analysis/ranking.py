@@ -27,6 +27,14 @@ def broken_limit(limits: Mapping[str, float], means: Mapping[str, Interval]) -> 
     return None
 
 
+def unproven_limit(limits: Mapping[str, float], means: Mapping[str, Interval]) -> str | None:
+    """For a trial with few examples, whose mean may be within a limit by luck."""
+    for metric, limit in limits.items():
+        if (high := means[metric].high) is None or high > limit + abs(limit) * _ROUNDING:
+            return f"too few examples to show that {metric} is within its limit of {limit:.4g}"
+    return None
+
+
 def rank(scoring: Scoring, scores: Mapping[int, Scores]) -> list[int]:
     """Best first. The fullest trials set the order, and each shorter one climbs as far as it can prove."""
 

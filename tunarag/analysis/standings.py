@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tunarag.analysis.intervals import ALPHA, Interval, critical_value
-from tunarag.analysis.ranking import broken_limit, pareto_front, rank, too_many_misses
+from tunarag.analysis.ranking import broken_limit, pareto_front, rank, too_many_misses, unproven_limit
 from tunarag.analysis.scoring import Scores, Scoring
 from tunarag.analysis.table import SampleTable
 from tunarag.domain import MetricValue, ValueStatus
@@ -13,6 +13,7 @@ from tunarag.records import TrialStatus
 from tunarag.storage.details import StudyDetails
 from tunarag.storage.studies import AnyRow
 
+_ENOUGH_FOR_A_LIMIT = 20
 _UNDER_WAY = TrialStatus.PENDING, TrialStatus.RUNNING
 # A study that was written through the store's own methods has only its trials' metrics.
 _STORED_OBJECTIVE = Objective((ObjectiveTerm(OBJECTIVE_METRIC),))
@@ -33,6 +34,7 @@ class Standings:
         self._estimated = any(row.estimate is not None for row in trials)
         self.scoring = Scoring(table, self._details.objective)
         self._scores = {trial: self.scoring.scores(trial) for trial in self._rows}
+        self._fullest = max((len(scores.examples) for scores in self._scores.values() if scores), default=0)
         self._intervals = {trial: self.scoring.intervals(trial) for trial in self._rows}
         self._metrics = {row.sequence: metrics.get(row.id) or self._so_far(row) for row in trials}
         self._score: dict[int, Interval] = {}
@@ -86,7 +88,9 @@ class Standings:
         if self._estimated and row.estimate is None:
             return "the search has no estimate for it"
         self._score[trial] = _estimate(row, len(scores.examples)) if self._estimated else scores.score
-        return broken_limit(self._details.objective.limits, self._intervals[trial])
+        limits, means = self._details.objective.limits, self._intervals[trial]
+        few = len(scores.examples) < min(_ENOUGH_FOR_A_LIMIT, self._fullest / 2)
+        return broken_limit(limits, means) or (unproven_limit(limits, means) if few else None)
 
     def _objective(self, trial: int) -> ObjectiveResult | None:
         metrics = self._metrics[trial]
