@@ -82,6 +82,7 @@ class SearchContext:
     max_trials: int | None = None
     max_cost: float | None = None
     max_seconds: float | None = None
+    max_miss_rate: float = 0.1
     defaults: Candidate | None = None
     limits: tuple[float, ...] = ()
     """The objective's upper limits on means, in the order of `SampleOutcome.limited`."""

@@ -49,6 +49,7 @@ class SamplePlanner:
             max_trials=budget.max_trials,
             max_cost=budget.max_cost,
             max_seconds=budget.max_seconds,
+            max_miss_rate=setup.settings.max_miss_rate,
             defaults=setup.defaults,
             limits=tuple(setup.objective.limits.values()),
         )

@@ -12,8 +12,6 @@ from tunarag.domain import Candidate
 from tunarag.search.adaptive.blocks import Blocks
 from tunarag.search.adaptive.grid import Point
 
-_MISS_RATE = 0.1
-
 
 @dataclass(slots=True)
 class Tally:
@@ -48,7 +46,8 @@ class Trial:
 class Ledger:
     """Trials are numbered in order of first appearance."""
 
-    def __init__(self, blocks: Blocks) -> None:
+    def __init__(self, blocks: Blocks, max_miss_rate: float) -> None:
+        self._max_miss_rate = max_miss_rate
         self.blocks = blocks
         self.trials: list[Trial] = []
         self.numbers: dict[Point, int] = {}
@@ -113,14 +112,14 @@ class Ledger:
             self._unscored[example].append(number)
 
     def unreliable(self) -> set[int]:
-        """Trials that clearly miss more than a tenth of their examples, and more than is usual here."""
+        """Trials that clearly miss more examples than a winner may, and more than is usual here."""
         misses, scored = (
             np.array([(trial.misses, trial.score.count) for trial in self.trials]).reshape(-1, 2).T
         )
         if not misses.any():
             return set()
         ran, working = misses + scored, scored > 0
-        rate = max(_MISS_RATE, float(np.median(misses[working] / ran[working])))
+        rate = max(self._max_miss_rate, float(np.median(misses[working] / ran[working])))
         return set(np.flatnonzero((misses > 0) & (bdtrc(misses - 1, ran, rate) < 0.005)).tolist())
 
     def _score(self, number: int, example: int, score: float) -> None:

@@ -37,7 +37,7 @@ class AdaptiveSearch:
         seed = int(context.seed if self.seed is None else self.seed) % 2**64
         self._grid = Grid(self.space)
         rng = np.random.default_rng(seed)
-        self._ledger = Ledger(Blocks(context.examples, rng))
+        self._ledger = Ledger(Blocks(context.examples, rng), context.max_miss_rate)
         self._belief = Belief(self._grid, self._ledger, context.examples)
         self._planner = Planner(self._grid, self._ledger, self._belief, context, rng)
 
