@@ -15,7 +15,9 @@ def blocks(page, marker):
     return re.findall(rf"^```{marker}\n(.*?)^```$", page.read_text(), re.M | re.S)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+)
 def test_a_pages_blocks_run_in_order(page, tmp_path):
     (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")))
     ran = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)

@@ -82,6 +82,7 @@ def test_every_export_loads():
 def test_importing_loads_nothing_heavy_and_starts_no_thread():
     program = (
         "import sys, threading, tunarag;"
-        "print(threading.active_count(), *sorted({'numpy', 'sqlalchemy', 'langchain_core'} & set(sys.modules)))"
+        "heavy = {'numpy', 'sqlalchemy', 'langchain_core'} & set(sys.modules);"
+        "print(threading.active_count(), *heavy)"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["1"]

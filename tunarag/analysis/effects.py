@@ -46,13 +46,14 @@ class _Factor:
 
     def __init__(self, values: Sequence[Any]) -> None:
         self.level, self.ends = _levels(values)
-        self.effects = self.means = self.weights = np.zeros(len(self.ends))
+        zeros: Floats = np.zeros(len(self.ends))
+        self.effects = self.means = self.weights = zeros
         self.freedom = self.evidence = 0.0
 
     def refit(self, residuals: Floats, weights: Floats) -> Floats:
         """Shrinks by the method of moments, and returns the new residuals."""
         partial = residuals + self.effects[self.level]
-        self.weights = np.bincount(self.level, weights)
+        self.weights = np.bincount(self.level, weights).astype(float)
         total = self.weights.sum()
         means = np.bincount(self.level, weights * partial) / self.weights
         self.means = means - means @ self.weights / total
@@ -62,7 +63,8 @@ class _Factor:
         trust = between / (between + 1 / self.weights)
         self.effects = trust * self.means
         self.freedom = float(trust.mean()) * (len(self.ends) - 1)
-        return partial - self.effects[self.level]
+        left: Floats = partial - self.effects[self.level]
+        return left
 
 
 class _Trials:

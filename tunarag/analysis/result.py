@@ -90,7 +90,7 @@ class OptimizationResult:
         """Those that may win, best first. Summaries that were built by hand go by their objective."""
         if any(trial.rank or trial.unranked_reason for trial in self.trials):
             return _in_order((trial.rank, trial) for trial in self.trials)
-        scores = ((trial.objective and trial.objective.score, trial) for trial in self.successful_trials)
+        scores = ((t.objective.score if t.objective else None, t) for t in self.successful_trials)
         return _in_order(scores, descending=True)
 
     @property

@@ -48,7 +48,8 @@ class SampleTable:
         known = order[~np.isnan(values[order])]
         sums = np.bincount(self.cell[known], values[known], len(self.example))
         counts = np.bincount(self.cell[known], minlength=len(self.example))
-        return np.divide(sums, counts, out=np.full(len(sums), np.nan), where=counts > 0)
+        means: Floats = np.divide(sums, counts, out=np.full(len(sums), np.nan), where=counts > 0)
+        return means
 
     def column(self, metric: str) -> Floats:
         return self.values[metric] if metric in self.values else np.full(len(self.cell), np.nan)

@@ -122,7 +122,7 @@ class Playoff(Journal):
         ran = None
         if earlier and not earlier.failed:
             found = await self.database.aread_together(load_samples, earlier.id)
-            ran = found and Ran.of(found)
+            ran = Ran.of(found) if found else None
         if ran is None or not can_be_scored(ran.output, keys):
             ran = await runner.reuse(self, job, keys) or await runner.call(self, job)
         return await runner.score(self, job, ran, self._scorer)

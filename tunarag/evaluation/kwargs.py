@@ -99,7 +99,7 @@ class _WithDefaults:
         self._evaluator = evaluator
         self._defaults = defaults
 
-    async def evaluate(self, output: Any, example: Any, /, **kwargs: Any) -> tuple[MetricValue, ...]:
+    async def evaluate(self, output: Any, example: Any, **kwargs: Any) -> tuple[MetricValue, ...]:
         return await evaluate(self._evaluator, output, example, {**self._defaults, **kwargs})
 
     def fingerprint(self) -> dict[str, Any]:

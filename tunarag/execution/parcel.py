@@ -85,7 +85,7 @@ class Parcel:
         return adapter
 
 
-class _SentModules(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):
+class _SentModules(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):  # type: ignore[misc]
     def __init__(self) -> None:
         self.sources: dict[str, tuple[str, bytes]] = {}
 

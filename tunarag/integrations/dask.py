@@ -31,7 +31,8 @@ class Connection:
 
     @classmethod
     async def open(cls, address: str, host: Host, on_notice: Callable[[bytes], None]) -> Self:
-        client: Any = Client(address, asynchronous=True, set_as_default=False, timeout=CONNECT_SECONDS)
+        connect: Any = Client
+        client = connect(address, asynchronous=True, set_as_default=False, timeout=CONNECT_SECONDS)
         name = f"tunarag-{uuid.uuid4().hex}"
         try:
             await client
@@ -95,7 +96,7 @@ class _Eviction(SchedulerPlugin):
 
 
 async def _handle(name: str, key: str, request: bytes) -> bytes:
-    worker = get_worker()
+    worker: Any = get_worker()
     host: Host = worker.plugins[name].host
     return await host.handle(key, request, lambda notice: worker.log_event(name, notice))
 

@@ -27,9 +27,9 @@ class ExampleItem(Message):
 
 
 class BatchOptions(Message):
-    parallelism: int = Field(1, ge=1, description=f"More than {MAX_PARALLELISM} counts as that.")
+    parallelism: int = Field(default=1, ge=1, description=f"More than {MAX_PARALLELISM} counts as that.")
     fail_fast: bool = False
-    timeout_per_item_ms: float = Field(0, ge=0, description="0 is the tunable's own sample time-out.")
+    timeout_per_item_ms: float = Field(default=0, ge=0, description="0 is the tunable's own sample time-out.")
 
 
 class ExecuteRequest(Message):
