@@ -1,3 +1,4 @@
+import asyncio
 import math
 
 import pytest
@@ -169,3 +170,28 @@ async def test_no_more_metrics_are_sent_than_the_sdk_survives(serve):
     api = await serve(tunable(evaluators=[report], objective=objective))
     (sent,) = metrics(await api.evaluate(await api.execute(["q00"])))
     assert (len(sent), sent["accuracy"], sent["tokens"]) == (40, 1, 45)
+
+
+@pytest.mark.parametrize("inline", [False, True])
+async def test_scorings_asked_for_at_the_same_time_are_paid_for_once(serve, inline):
+    judged = []
+
+    async def judge(output, example):
+        judged.append(example.id)
+        await asyncio.sleep(0.05)
+        return 0.5
+
+    api = await serve(tunable(evaluators=[MetricEvaluator("accuracy", judge)]))
+    items = (await api.execute(ids(2)))["outputs"]
+    if inline:
+        items = [{"example_id": name, "output": "unsure"} for name in ids(2)]
+    answers = await asyncio.gather(*(api.evaluate(items * 2) for _ in range(3)))
+    assert [metrics(answer) for answer in answers] == [[{"accuracy": 0.5}] * 4] * 3
+    assert sorted(judged) == ids(2)
+
+
+@pytest.mark.parametrize("name", [" own ", " ", ""])
+async def test_an_output_is_found_under_the_id_that_it_ran_with(serve, name):
+    api = await serve(tunable())
+    ran = await api.execute([{"example_id": name, "data": {"question": "why", "answer": "WHY"}}])
+    assert metrics(await api.evaluate(ran)) == [{"accuracy": 1.0}]

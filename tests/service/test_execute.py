@@ -193,3 +193,18 @@ async def test_slots_go_to_requests_in_turn(serve):
     pipeline.open.set()
     await asyncio.gather(flood, late)
     assert pipeline.calls.index("q50") <= 2
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ({"top_k": 3.0, "style": "brief"}, "top_k must be an integer from 1 to 10"),
+        ({"top_k": 11, "style": "brief"}, "top_k must be an integer from 1 to 10"),
+        ({"top_k": 3, "style": "terse"}, "style must be one of the values in the config space"),
+        ({"top_k": 3}, "it lacks style"),
+    ],
+)
+async def test_a_refused_config_is_told_what_would_do(serve, config, cause):
+    api = await serve(tunable())
+    refusal = await api.refused("execute", execute_body(ids(1), config=config))
+    assert refusal == ((400, "INVALID_CONFIG"), f"invalid config: {cause}")

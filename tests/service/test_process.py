@@ -87,6 +87,13 @@ def test_content_and_credentials_are_in_no_response_and_no_log(server):
     assert {"framework", "tunarag_service.serving.results"} <= {line["logger"] for line in own}
 
 
+def test_a_pipeline_that_exits_fails_only_its_example(server):
+    body = execute_body([{"example_id": "own", "data": {"question": f"{MARKER} exit"}}, "q56"])
+    ran = server.client.post(EXECUTE, json=body).json()
+    assert ran["error"]["failed_examples"] == ["own"] and "output_id" in ran["outputs"][1]
+    assert MARKER not in server.log
+
+
 @pytest.mark.parametrize(
     ("sent", "status"),
     [

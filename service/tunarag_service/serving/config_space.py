@@ -51,7 +51,7 @@ def _constraints(tunable: Tunable, names: MetricNames) -> dict[str, Any]:
         if rule is None:
             logger.warning(
                 "constraint %d of %s cannot be sent to Traigent, so each config that breaks it will be a "
-                "failed trial there; write it with Param",
+                "failed trial there; write it with Param, on parameters named like Python variables",
                 *(number, tunable.id),
             )
     written = [rule for rule in rules if rule]

@@ -14,7 +14,7 @@ from tunarag_service.serving.ledger import Work
 from tunarag_service.serving.messages import EvaluateRequest
 from tunarag_service.serving.refusals import CapReached, ItemError, invalid
 from tunarag_service.serving.results import Item, aggregates, batch_error, scores_item, warn_of_gaps
-from tunarag_service.serving.served import Served
+from tunarag_service.serving.served import Scoring, Served
 from tunarag_service.serving.subjects import Subject, find_subjects
 
 _LANES = 32
@@ -27,6 +27,7 @@ class Evaluate(Work):
         self._request = request
         self._kwargs = _changed_kwargs(served, (request.config or {}) | (request.kwargs or {}))
         self._subjects: list[Subject | ItemError] = []
+        self._scorings: dict[tuple[str, str], Scoring] = {}
         self._study_id = ""
         items = [(e.example_id, e.output_id, e.output, e.target_id, e.target) for e in request.evaluations]
         payload = request.execution_id, self._kwargs, items
@@ -36,6 +37,8 @@ class Evaluate(Work):
         served, benchmarks = self.served, self.served.catalog.benchmarks
         self._subjects = await find_subjects(served, self._request)
         valid = [subject for subject in self._subjects if isinstance(subject, Subject)]
+        for subject in valid:  # now, to learn of what others score while this request waits
+            self._scoring(subject)
         studies = [subject.study_id for subject in valid] or [await served.study_of(benchmarks[0])]
         self._study_id = studies[0]
         # The claim also finds out if a study that this process takes for current has been deleted.
@@ -50,6 +53,12 @@ class Evaluate(Work):
         if not claimed.new:  # the last holder may have stored more since the bid
             self._subjects = await find_subjects(self.served, self._request)
         return await self._respond(outbox)
+
+    def _scoring(self, subject: Subject) -> Scoring:
+        key = subject.output.id, subject.example.key
+        if key not in self._scorings:
+            self._scorings[key] = self.served.scorings.setdefault(key, Scoring())
+        return self._scorings[key]
 
     def _has_scores(self, subject: Subject) -> bool:
         keys = self.served.scorer.keys(subject.study_id, subject.example, self._kwargs)
@@ -93,17 +102,21 @@ class Evaluate(Work):
             return False
         if subject.sample and subject.output.body is None and not self._has_scores(subject):
             raise ItemError("this output could not be stored, so it cannot be scored again")
-        started = time.perf_counter()
-        scored = await self.served.score(
-            outbox,
-            turn,
-            subject.study_id,
-            subject.output,
-            subject.example,
-            subject.trial,
-            self._kwargs,
-            self._sets_rank(subject),
-        )
+        scoring = self._scoring(subject)
+        async with scoring.lock:
+            subject.output.scores.update(scoring.scores)
+            started = time.perf_counter()
+            scored = await self.served.score(
+                outbox,
+                turn,
+                subject.study_id,
+                subject.output,
+                subject.example,
+                subject.trial,
+                self._kwargs,
+                self._sets_rank(subject),
+            )
+            scoring.scores.update(subject.output.scores)
         result |= scores_item(self.served.names, scored, subject.sample)
         return scored.fresh and (scored.cost != 0 or time.perf_counter() - started > INSTANT_SECONDS)
 

@@ -41,7 +41,7 @@ def example_from(
     if local and example.query == local.example.query:
         example = _with_references(local.example, example)
         return local if example == local.example else keyed(example, 0)
-    return keyed(example, 0)
+    return dataclasses.replace(keyed(example, 0), id=example_id)  # reading trims an id
 
 
 def example_restored(example_id: str, key: str, content: Any, like: KeyedExample) -> KeyedExample:

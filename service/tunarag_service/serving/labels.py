@@ -9,7 +9,7 @@ from tunarag.candidates import stored_value, value_key
 from tunarag.checks import is_number
 from tunarag.domain import Candidate
 from tunarag.redaction import is_sensitive, redact_text
-from tunarag.search.parameters import FloatRange, IntegerRange, Parameter, choice_key, levels_of
+from tunarag.search.parameters import FloatRange, IntegerRange, Parameter, accepted_by, choice_key, levels_of
 from tunarag.search.space import SearchSpace
 from tunarag_service.serving.names import identifier
 
@@ -64,10 +64,20 @@ class LabelledSpace:
             choices = self._choices.get(name, {})
             if choice_key(value) in choices:
                 value = choices[choice_key(value)]
-            elif label(name, value) != value:  # or a caller could test guesses at a secret
-                raise ValueError(f"{key} must be one of the values in the config space")
+            # Only a value that travels as itself, or a caller could test guesses at a secret.
+            elif label(name, value) != value or not accepted_by(self._space.parameters[name], value):
+                raise ValueError(f"{key} must be {self._allowed(key)}")
             values[name] = value
+        if missing := [key for key in self._names if key not in config]:
+            raise ValueError(f"it lacks {', '.join(missing)}")
         return self._space.validate(values)
+
+    def _allowed(self, key: str) -> str:
+        variable = next(each for each in self.variables if each["name"] == key)
+        if variable["type"] == "enum":
+            return "one of the values in the config space"
+        low, high = variable["domain"]["range"]
+        return f"{'an integer' if variable['type'] == 'int' else 'a number'} from {low} to {high}"
 
     def _domain(self, name: str, parameter: Parameter, default: list[Any]) -> dict[str, Any]:
         if isinstance(parameter, IntegerRange | FloatRange):

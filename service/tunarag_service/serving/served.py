@@ -4,6 +4,7 @@ import asyncio
 import functools
 import json
 import logging
+import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,6 +22,7 @@ from tunarag.fingerprints import fingerprint_of
 from tunarag.serialization import content_hash
 from tunarag.storage.database import Database
 from tunarag.storage.details import StudyDetails
+from tunarag.storage.rows import Metrics
 from tunarag.storage.served import ServedTrial
 from tunarag.storage.studies import ensure_served_study
 from tunarag.threads import in_thread
@@ -57,6 +59,14 @@ class Config:
     """By study."""
 
 
+class Scoring:
+    """Shared by the requests in flight that score one output against one example, so that only one pays."""
+
+    def __init__(self) -> None:
+        self.lock = asyncio.Lock()
+        self.scores: dict[str, Metrics] = {}
+
+
 class Served:
     """Checks at once that the tunable can be published. `load` must finish before the first request."""
 
@@ -76,6 +86,7 @@ class Served:
             raise self._unfit(error) from None
         self._config = functools.lru_cache(_CONFIGS_KEPT)(self._parse_config)
         self.trial = functools.lru_cache(_CONFIGS_KEPT)(self._restore_trial)
+        self.scorings = weakref.WeakValueDictionary[tuple[str, str], Scoring]()
         self._cluster: Any = None
         for warning in tunable.warnings:
             logger.warning("%s: %s", tunable.id, warning)

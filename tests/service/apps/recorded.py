@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 from pathlib import Path
 
 from langchain_core.runnables import RunnableLambda
@@ -19,6 +20,8 @@ async def answer(given):
         print(name, file=calls)
     while Path(f"hold-{name}").exists():  # noqa: ASYNC110, ASYNC240
         await asyncio.sleep(0.02)
+    if name == "exit":
+        sys.exit(f"cannot answer {given}")
     if name == "q59":
         logging.getLogger("framework").exception(f"cannot answer {given}")
         raise ValueError(f"{KEY} cannot answer {given}")
