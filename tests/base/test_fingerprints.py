@@ -1,5 +1,6 @@
 """Each program defines `target`, and `run()` if `target("q")` is not how to use it."""
 
+import os
 import sys
 import textwrap
 from types import ModuleType
@@ -336,3 +337,32 @@ def test_settings_in_the_environment_count_and_keys_do_not(load, monkeypatch):
     assert digest_code(target) == before
     monkeypatch.setenv("CHAT_MODEL", "large")
     assert digest_code(target) != before
+
+
+def test_writing_a_log_does_not_hide_that_a_file_is_read():
+    def logs(question):
+        with open("calls.log", "a") as log:
+            log.write(question)
+
+    def logs_and_reads(question):
+        with open("calls.log", "a") as log, open("prompt.txt") as prompt:
+            log.write(question)
+            return prompt.read() + question
+
+    assert fingerprint_of(logs).vouched
+    assert not fingerprint_of(logs_and_reads).vouched
+
+
+@pytest.mark.parametrize("name", ["SYSTEM_INSTRUCTIONS", "MAX_TOKENS", "USE_RERANKER", "SCORE_THRESHOLD"])
+def test_a_changed_setting_in_the_environment_is_noticed(name, monkeypatch):
+    def pipeline(question):
+        return (
+            os.getenv("SYSTEM_INSTRUCTIONS"),
+            os.getenv("MAX_TOKENS"),
+            os.getenv("USE_RERANKER"),
+            os.getenv("SCORE_THRESHOLD"),
+        )
+
+    before = fingerprint_of(pipeline)
+    monkeypatch.setenv(name, "changed")
+    assert fingerprint_of(pipeline) != before

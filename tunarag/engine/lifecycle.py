@@ -2,14 +2,15 @@
 
 import asyncio
 import contextlib
+import copy
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from sqlalchemy import Connection
 
 from tunarag.candidates import candidate_key
-from tunarag.contracts import SampleStrategy
+from tunarag.contracts import SampleStrategy, SearchStrategy
 from tunarag.datasets.keyed import KeyedExample
 from tunarag.engine.budget import Budget
 from tunarag.engine.forking import inherit
@@ -27,6 +28,8 @@ from tunarag.storage.details import StudyDetails
 from tunarag.storage.steps import last_event
 from tunarag.storage.studies import AnyRow, create_study, row_of
 from tunarag.storage.tables import studies
+
+_studies_by_strategy: dict[int, str] = {}
 
 
 async def stored_study(database: Database, study_id: str) -> AnyRow:
@@ -103,10 +106,12 @@ class Run:
                 last_event=after if resumed else -1,
             )
             study.budget.earlier_seconds = row.elapsed_seconds
-            await self._conduct(study, row.parent_id, resumed)
+            with _to_itself(self._setup.strategy, study_id) as strategy:
+                await self._conduct(study, strategy, row.parent_id, resumed)
 
-    async def _conduct(self, study: Study, parent_id: str | None, resumed: bool) -> None:
-        strategy = self._setup.strategy
+    async def _conduct(
+        self, study: Study, strategy: SearchStrategy | SampleStrategy, parent_id: str | None, resumed: bool
+    ) -> None:
         planner: Planner = (
             SamplePlanner(study, strategy)
             if isinstance(strategy, SampleStrategy)
@@ -149,6 +154,21 @@ class Run:
             await _end(study, StudyStatus.FAILED, type(error).__name__ + why)
             raise
         await _end(study, StudyStatus.COMPLETED, _stop_reason(study))
+
+
+@contextlib.contextmanager
+def _to_itself(
+    strategy: SearchStrategy | SampleStrategy, study_id: str
+) -> Iterator[SearchStrategy | SampleStrategy]:
+    """A strategy that starts afresh with each study would forget one still running, so that one is copied."""
+    if _studies_by_strategy.setdefault(id(strategy), study_id) != study_id:
+        restarts = isinstance(strategy, SampleStrategy) or hasattr(strategy, "begin")
+        yield copy.copy(strategy) if restarts else strategy
+        return
+    try:
+        yield strategy
+    finally:
+        _studies_by_strategy.pop(id(strategy), None)
 
 
 def _state(connection: Connection, study_id: str) -> tuple[AnyRow, int]:

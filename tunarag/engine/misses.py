@@ -1,6 +1,7 @@
 """Watches samples that got no score, so that a study stops paying for what cannot work."""
 
 from array import array
+from collections.abc import Mapping
 
 from tunarag.engine.setup import unserved
 from tunarag.engine.trials import LiveTrial
@@ -104,3 +105,24 @@ class Misses:
     @property
     def _allowance(self) -> int:
         return _STRIKES_ONCE_SUSPECT if self.suspect and self.given_up else STRIKES
+
+
+class BlindLimits:
+    """No trial can win while a metric with a limit is unknown, so paying for more of them is waste."""
+
+    def __init__(self, objective: Objective) -> None:
+        self._unmeasured = set(objective.limits)
+        self._samples = 0
+        self._trials: set[LiveTrial] = set()
+
+    def add(self, trial: LiveTrial, values: Mapping[str, float | None]) -> None:
+        """Takes a sample that has a score."""
+        if self._unmeasured:
+            self._unmeasured = {name for name in self._unmeasured if values.get(name) is None}
+            self._samples += 1
+            self._trials.add(trial)
+
+    @property
+    def hopeless(self) -> bool:
+        enough = self._samples >= _HOPELESS_MISSES and len(self._trials) >= _HOPELESS_TRIALS
+        return enough and bool(self._unmeasured)

@@ -66,6 +66,13 @@ class Optimizer:
         if not isinstance(adapter, Adapter):
             raise TypeError("adapter must be a LangChainAdapter, LangGraphAdapter or GoogleADKAdapter")
         require_integer("duplicate_suggestion_limit", duplicate_suggestion_limit, at_least=1)
+        for name, given, kind in (
+            ("store", store, SQLiteStore),
+            ("settings", settings, Settings),
+            ("retry_policy", retry_policy, RetryPolicy),
+        ):
+            if not isinstance(given, kind | None):
+                raise TypeError(f"{name} must be a {kind.__name__}, not {type(given).__name__}")
         settings = settings or Settings.resolve()
         self._setup = Setup(
             adapter=adapter,
@@ -131,6 +138,7 @@ class Optimizer:
 
     async def aresume(self, dataset: Dataset, *, study_id: str) -> OptimizationResult:
         """Continues a study whose process died or paused. A completed one is loaded, with no call."""
+        self._setup.check_parts()
         row = await lifecycle.stored_study(self._store.database, study_id)
         examples, identity = await self._prepare(dataset)
         lifecycle.check_resumable(row, identity)
@@ -166,6 +174,7 @@ class Optimizer:
             self._store.close()
 
     async def _start(self, dataset: Dataset, name: str, parent: AnyRow | None) -> OptimizationResult:
+        self._setup.check_parts()
         self._setup.check_metrics()
         examples, identity = await self._prepare(dataset)
         database = self._store.database

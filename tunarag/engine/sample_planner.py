@@ -1,15 +1,19 @@
 """Plans for a strategy that picks candidates and examples together."""
 
 import time
+import warnings
 from collections.abc import Mapping, Sequence
+from numbers import Real
 
 from tunarag.candidates import candidate_key
 from tunarag.contracts import Assignment, Estimate, SampleOutcome, SampleStrategy, SearchContext
+from tunarag.domain import Candidate
 from tunarag.engine.misses import STRIKES
 from tunarag.engine.planner import strategy_errors
 from tunarag.engine.study import Study
 from tunarag.engine.trials import LiveTrial
 from tunarag.execution.jobs import Ran
+from tunarag.search.space import SearchSpace
 from tunarag.stopping import MaxTrials
 from tunarag.threads import in_thread
 
@@ -50,7 +54,7 @@ class SamplePlanner:
             max_cost=budget.max_cost,
             max_seconds=budget.max_seconds,
             max_miss_rate=setup.settings.max_miss_rate,
-            defaults=setup.defaults,
+            defaults=_as_a_start(setup.defaults, getattr(self._strategy, "space", None)),
             limits=tuple(setup.objective.limits.values()),
         )
         with strategy_errors("start"):
@@ -156,3 +160,23 @@ class SamplePlanner:
         failed = len(self._failed)
         context = self._study.stop_context(self._rounds, len(self._rounds) - failed, failed)
         self._study.check_stop(self._conditions, context)
+
+
+def _as_a_start(defaults: Candidate | None, space: object) -> Candidate | None:
+    """The defaults, if the space has a place for them. A number may lie outside its range."""
+    if defaults is None or not isinstance(space, SearchSpace):
+        return defaults
+    values = defaults.parameters
+    unplaced = [
+        name
+        for name, parameter in space.parameters.items()
+        if name not in values or not (isinstance(values[name], Real) or parameter.accepts(values[name]))
+    ]
+    if not unplaced:
+        return defaults
+    names = ", ".join(map(repr, unplaced))
+    warnings.warn(
+        f"the search cannot start from the defaults: they have no value of its space for {names}",
+        stacklevel=1,
+    )
+    return None

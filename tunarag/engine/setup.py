@@ -49,6 +49,17 @@ class Setup:
     def slots(self) -> int:
         return self.settings.concurrency * self.settings.sample_concurrency
 
+    def check_parts(self) -> None:
+        """A wrong part would otherwise show only after calls were paid for, or never."""
+        plans = "plan" if isinstance(self.strategy, SampleStrategy) else "suggest"
+        _require("strategy", [self.strategy], plans, "AdaptiveSearch(space)")
+        _require("objective", [self.objective], "score", 'Objective((ObjectiveTerm("accuracy"),))')
+        _require("each evaluator", self.evaluators, "evaluate", 'MetricEvaluator("accuracy", function)')
+        _require("each stop condition", self.stop_conditions, "should_stop", "MaxSamples(1000)")
+        _require("each callback", self.callbacks, "on_event", "MLflowCallback(store)")
+        if not (self.cache is None or isinstance(self.cache, SQLiteStore)):
+            _require("cache", [self.cache], "get", "SQLiteCache(path)")
+
     def check_metrics(self) -> None:
         """Refuses, before any call, an objective that the evaluators are known not to serve."""
         declared = [metric_names(evaluator) for evaluator in self.evaluators]
@@ -72,6 +83,13 @@ class Identity:
         """The names of the parts that differ, as narrow as they are known."""
         names = [name for name in {**self.parts, **stored} if self.parts.get(name) != stored.get(name)]
         return [name for name in names if not any(other.startswith(f"{name}: ") for other in names)]
+
+
+def _require(role: str, parts: Sequence[object], method: str, example: str) -> None:
+    for part in parts:
+        if isinstance(part, type) or not hasattr(part, method):
+            given = f"the class {part.__name__}" if isinstance(part, type) else type(part).__name__
+            raise TypeError(f"{role} must be an object with {method}(), such as {example}; got {given}")
 
 
 def identify(setup: Setup, version: str, examples: Sequence[KeyedExample]) -> Identity:

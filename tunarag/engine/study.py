@@ -10,7 +10,7 @@ from tunarag.domain import Candidate, MetricValue, UsageRecord
 from tunarag.engine.backlog import Backlog
 from tunarag.engine.budget import Budget
 from tunarag.engine.events import Announcer
-from tunarag.engine.misses import Misses
+from tunarag.engine.misses import BlindLimits, Misses
 from tunarag.engine.setup import Setup
 from tunarag.engine.trials import LiveTrial
 from tunarag.evaluation.evaluator import metric_value
@@ -59,6 +59,7 @@ class Study(Journal):
         self.announcer = Announcer(self, setup.callbacks, last_event)
         self.budget = Budget(setup.stop_conditions, setup.settings.max_trials, setup.clock)
         self.misses = Misses(len(examples), setup.objective, setup.settings.max_miss_rate)
+        self._blind_limits = BlindLimits(setup.objective)
         self.backlog = Backlog()
         self.trials: dict[str, LiveTrial] = {}
         """By candidate hash. The latest may not have begun."""
@@ -130,7 +131,12 @@ class Study(Journal):
         self.cost_known &= sample.cost is not None or sample.reused or sample.failed
         if not trial.ended:
             trial.tally.add(metrics)
-        self.misses.add(trial, position, self.setup.objective.score(values), sample, failure)
+        score = self.setup.objective.score(values)
+        self.misses.add(trial, position, score, sample, failure)
+        if score is not None:
+            self._blind_limits.add(trial, values)
+            if self._blind_limits.hopeless:
+                self.stop_reason = self.stop_reason or "unmeasured_limit"
         return values
 
     def check_stop(self, conditions: Sequence[StopCondition], context: StopContext) -> None:

@@ -10,13 +10,16 @@ from tunarag.redaction import is_sensitive
 
 _FILE_READERS = names("read_text read_bytes read_csv read_json read_parquet read_excel load_local loadtxt")
 _WRITE_MODES = frozenset({"w", "a", "x", "wb", "ab", "xb", "wt", "at"})
+_SIGNS_OF_READING = names("read readline readlines load safe_load reader DictReader")
 _SETTING_VARIABLE = re.compile(
-    r"(?:[A-Z0-9]+_)*(?:MODEL|DEPLOYMENT|PROMPT|TEMPERATURE|TOP_[KP]|CHUNK|COLLECTION|INDEX)(?:_[A-Z0-9]+)*"
+    r"(?:[A-Z0-9]+_)*(?:MODEL|DEPLOYMENT|PROMPT|TEMPLATE|INSTRUCTION|TEMPERATURE|TOP_[KP]|MAX_TOKEN|CHUNK"
+    r"|COLLECTION|INDEX|EMBEDDING|RETRIEVER|RERANK|RERANKER|THRESHOLD)S?(?:_[A-Z0-9]+)*"
 )
 
 
 def reads_files(reading: Reading) -> bool:
-    opens_to_read = "open" in reading.words and not reading.words & _WRITE_MODES
+    only_writes = reading.words & _WRITE_MODES and not reading.words & _SIGNS_OF_READING
+    opens_to_read = "open" in reading.words and not only_writes
     return opens_to_read or bool(reading.words & _FILE_READERS)
 
 
