@@ -4,7 +4,7 @@ from dataclasses import is_dataclass
 from typing import Any
 
 from tunarag.domain import REDACTED, Candidate, Secret
-from tunarag.redaction import is_sensitive
+from tunarag.redaction import is_sensitive, redact
 from tunarag.serialization import canonicalize, content_hash, secret_digest, storable
 
 
@@ -21,7 +21,7 @@ def candidate_key(candidate: Candidate) -> str:
 
 def stored_value(name: str, value: Any) -> Any:
     """A choice as JSON data for the store and for reports, with credentials masked."""
-    return REDACTED if is_sensitive(name) else storable(value, other=_describe)
+    return REDACTED if is_sensitive(name) else redact(storable(value, other=_describe))
 
 
 def stored_parameters(candidate: Candidate) -> dict[str, Any]:

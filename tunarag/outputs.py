@@ -14,7 +14,7 @@ import json
 import math
 import sys
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
@@ -28,6 +28,7 @@ from zoneinfo import ZoneInfo
 from tunarag.domain import Secret
 from tunarag.inspection import attributes_of, importable_name, is_model
 
+_SHORTEST_SECRET = 6  # a shorter one would turn up in outputs by chance
 MAX_BYTES = 16 * 2**20
 MAX_ITEMS = 1_000_000
 MAX_DEPTH = 100
@@ -70,8 +71,8 @@ class _Unstorable(Exception):
     pass
 
 
-def encode_output(value: Any) -> bytes | None:
-    """`None` if the value could not be rebuilt exactly, holds a `Secret`, or is past a limit."""
+def encode_output(value: Any, secrets: Iterable[str] = ()) -> bytes | None:
+    """`None` if the value could not be rebuilt exactly, holds a `Secret` or given secret, or is too big."""
     try:
         if type(value) is str:
             form, text = _TEXT, value
@@ -80,6 +81,9 @@ def encode_output(value: Any) -> bytes | None:
             text = _dump(encoder.encode(value, 0))
             form = _TAGGED if encoder.tagged else _JSON
     except (_Unstorable, ValueError, RuntimeError):  # a huge integer; a container changed by another thread
+        return None
+    long_enough = (secret for secret in secrets if len(secret) >= _SHORTEST_SECRET)
+    if any(secret in text or _dump(secret)[1:-1] in text for secret in long_enough):
         return None
     body = form + text.encode("utf-8", "surrogatepass")
     return body if len(body) <= MAX_BYTES else None

@@ -18,15 +18,16 @@ _CREDENTIAL_TOKEN = re.compile(r"token$|(^|_)(access|auth|api|refresh|session)_?
 _TEXT_TOKEN = re.compile(
     r"(^|_)(eos|bos|pad|unk|sep|cls|mask|stop|start|end|special|max|min|per|first|last|next|by)_?token$"
 )
+_LOGIN_IN_URL = re.compile(r"(?<=://)[^\s/:@]{0,256}:[^\s/@]{1,256}(?=@)")
 _CREDENTIAL_IN_TEXT = re.compile(
     r"""
       \b(?:sk|pk|rk|gsk|hf|ghp|gho|xox[a-z])[-_][\w-]{8,}
     | \bAIza[\w-]{20,}
     | \bAKIA[A-Z0-9]{16}\b
     | \beyJ[\w-]{8,}\.[\w-]+\.[\w-]+
-    | (?<=://)[^\s/:@]{0,256}:[^\s/@]{1,256}(?=@)
     | (?i:\bbearer\s+)[\w.~+/=-]{8,}
-    """,
+    | """
+    + _LOGIN_IN_URL.pattern,
     re.VERBOSE,
 )
 _ASSIGNMENT = re.compile(
@@ -44,7 +45,7 @@ def is_sensitive(name: str) -> bool:
 
 
 def redact(value: Any, *, key: str | None = None) -> Any:
-    """A copy with each `Secret`, and each value under a sensitive name, masked."""
+    """A copy with each `Secret`, each value under a sensitive name, and each login in a URL masked."""
     if isinstance(value, Secret) or (key is not None and is_sensitive(key)):
         return REDACTED
     if isinstance(value, Mapping):
@@ -53,6 +54,8 @@ def redact(value: Any, *, key: str | None = None) -> Any:
         return [redact(item) for item in value]
     if isinstance(value, tuple):
         return tuple(redact(item) for item in value)
+    if isinstance(value, str) and _LOGIN_IN_URL.search(value):
+        return _LOGIN_IN_URL.sub(REDACTED, value)
     return value
 
 
@@ -68,7 +71,9 @@ def secrets_in(value: Any, *, hidden: bool = False) -> list[str]:
         ]
     if isinstance(value, list | tuple):
         return [text for item in value for text in secrets_in(item, hidden=hidden)]
-    return [value] if hidden and isinstance(value, str) and value else []
+    if not (isinstance(value, str) and value):
+        return []
+    return [value] if hidden else _LOGIN_IN_URL.findall(value)
 
 
 def redact_text(text: str, known: Iterable[str] = ()) -> str:

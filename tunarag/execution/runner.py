@@ -16,6 +16,7 @@ from tunarag.execution.scorer import Scorer
 from tunarag.fingerprints import Fingerprint
 from tunarag.integrations.adapter import Adapter
 from tunarag.outputs import encode_output, output_digest
+from tunarag.redaction import secrets_in
 from tunarag.retry import RetryPolicy
 from tunarag.serialization import canonical_json
 from tunarag.storage.rows import Role, Sample, StoredSample, new_sample_id
@@ -119,7 +120,7 @@ class Runner:
             sample.failed, sample.error = True, outcome.failure.summary
         else:
             ran.output.value = outcome.value
-            ran.output.body = encode_output(outcome.value)
+            ran.output.body = encode_output(outcome.value, secrets_in(trial.candidate.parameters))
             sample.output_digest = None if ran.output.body is None else output_digest(ran.output.body)
         changes = journal.changes()
         changes.add_sample(sample, job.example, ran.output.body, outcome.failure)
