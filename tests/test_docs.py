@@ -1,5 +1,6 @@
 """The manual's Python blocks run, and its links lead somewhere."""
 
+import ast
 import re
 import subprocess
 import sys
@@ -27,6 +28,6 @@ def test_a_pages_blocks_run_in_order(page, tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_other_blocks_compile_and_links_resolve(page):
     for block in blocks(page, "python no-run"):
-        compile(block, page.name, "exec")
+        compile(block, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []

@@ -147,8 +147,11 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
 
 def own_running_loop() -> None:
     """Sends the loop's blocking work to our pool. Only for a loop that TunaRAG itself started."""
+    from tunarag.exits import contain_exits  # it needs the meter, which needs this module
+
     loop = asyncio.get_running_loop()
     loop.set_default_executor(POOL)
+    contain_exits(loop)
     _owned_loops.add(loop)
 
 

@@ -229,6 +229,15 @@ def test_a_scorer_cannot_end_the_study(error):
     assert (len(result.ranked_trials), result.set_aside) == (2, ("q0",))
 
 
+def test_a_pipeline_cannot_end_the_study():
+    def exits(k, question, attempt):
+        if question == 0:
+            sys.exit("private text")
+        return 1.0
+
+    assert run(Pipeline(exits), 20, tr.MaxTrials(2)).set_aside == ("q0",)
+
+
 def test_sync_samples_all_run_at_once():
 
     everyone = threading.Barrier(60, timeout=20)

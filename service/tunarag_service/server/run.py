@@ -25,7 +25,6 @@ from tunarag_service.observing.logs import log_as_json
 from tunarag_service.observing.observer import SHARED_METRICS
 from tunarag_service.options import ServiceOptions
 from tunarag_service.server.banner import banner
-from tunarag_service.server.exits import contain_exits
 from tunarag_service.server.listener import Listener
 from tunarag_service.server.protocol import LimitedProtocol
 from tunarag_service.serving.service import Service
@@ -56,7 +55,6 @@ class _Worker:
         """Uvicorn calls it on the running loop, with its own signal handlers in place."""
         own_running_loop()
         loop = asyncio.get_running_loop()
-        contain_exits(loop)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, functools.partial(self._on_signal, loop, signal.getsignal(number)))
         gc.freeze()  # or each full collection would stall the loop on every imported module

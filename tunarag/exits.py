@@ -1,4 +1,4 @@
-"""Keeps a `sys.exit()` in a pipeline or scorer from ending the server."""
+"""Keeps a `sys.exit()` in a pipeline or scorer from ending the study or the server."""
 
 import asyncio
 from collections.abc import Coroutine
