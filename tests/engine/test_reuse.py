@@ -1,4 +1,5 @@
 import asyncio
+import os
 import sqlite3
 
 import pytest
@@ -224,3 +225,20 @@ def test_a_fork_leaves_out_candidates_beyond_its_space():
         questions(2), study_id=parent.study_id
     )
     assert ([trial.candidate.parameters["k"] for trial in fork.trials], pipeline.total) == ([1, 2, 3], 10)
+
+
+def test_any_variable_that_the_pipeline_reads_separates_its_samples_but_stops_no_fork(monkeypatch):
+    async def answer(inputs):
+        return float(os.environ["VARIANT"])
+
+    adapter, store = tr.LangChainAdapter(RunnableLambda(answer)), tr.SQLiteStore()
+    trials = []
+    for variant in "121":
+        monkeypatch.setenv("VARIANT", variant)
+        result = run(adapter, 1, tr.MaxTrials(1), store=store, cache=store)
+        trials.append((result.best_trial.objective.score, result.best_trial.cached))
+    assert trials == [(1, False), (2, False), (1, True)]
+
+    monkeypatch.setenv("VARIANT", "3")
+    fork = optimizer(adapter, tr.MaxTrials(1), store=store).fork(questions(1), study_id=result.study_id)
+    assert fork.best_trial.cached

@@ -13,7 +13,8 @@ from tunarag.search.space import SearchSpace
 from tunarag.storage.leases import chunks
 from tunarag.storage.rows import Sample
 from tunarag.storage.samples import load_samples, trial_samples
-from tunarag.storage.studies import trial_rows
+from tunarag.storage.studies import row_of, trial_rows
+from tunarag.storage.tables import studies
 
 _COPIED_AT_ONCE = 500
 
@@ -21,6 +22,8 @@ _COPIED_AT_ONCE = 500
 async def inherit(study: Study, parent_id: str, runner: Runner, scorer: Scorer) -> None:
     """A sample holds if it gave an output, and the pipeline, the candidate and the input are the same."""
     read, strategy = study.database.aread, study.setup.strategy
+    if not await read(partial(_same_pipeline, first=study.study_id, second=parent_id)):
+        return
     space = getattr(strategy, "space", None)
     examples = {example.id: example for example in study.examples}
     sequence = 0
@@ -29,13 +32,12 @@ async def inherit(study: Study, parent_id: str, runner: Runner, scorer: Scorer) 
         if candidate is None or (isinstance(space, SearchSpace) and not space.allows(candidate.parameters)):
             continue
         trial = Trial("", candidate)
-        jobs = {
-            sample.id: job
-            for sample in await read(partial(_outputs, trial_id=row.id))
-            if sample.example_id in examples
-            and sample.reuse_key
-            == runner.reuse_key(parent_id, job := Job(trial, examples[sample.example_id]))
-        }
+        jobs = {}
+        for sample in await read(partial(_outputs, trial_id=row.id)):
+            if example := examples.get(sample.example_id):
+                job = Job(trial, example)
+                if sample.example_key == example.key or sample.reuse_key == runner.reuse_key(parent_id, job):
+                    jobs[sample.id] = job
         if not jobs:
             continue
         changes = study.changes()
@@ -49,6 +51,11 @@ async def inherit(study: Study, parent_id: str, runner: Runner, scorer: Scorer) 
         sequence += 1
         if sequence == study.budget.max_trials:
             return
+
+
+def _same_pipeline(connection: Connection, first: str, second: str) -> bool:
+    ours, theirs = (row_of(connection, studies, study_id).details for study_id in (first, second))
+    return bool(theirs and theirs["parts"]["adapter"] == ours["parts"]["adapter"])
 
 
 def _outputs(connection: Connection, trial_id: str) -> list[Sample]:

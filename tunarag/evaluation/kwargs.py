@@ -103,7 +103,6 @@ class _WithDefaults:
         return await evaluate(self._evaluator, output, example, {**self._defaults, **kwargs})
 
     def fingerprint(self) -> dict[str, Any]:
-        from tunarag.fingerprints import fingerprint_of
+        from tunarag.fingerprints import digest_code
 
-        known = fingerprint_of(self._evaluator)
-        return {"evaluator": known.digest, "vouched": known.vouched, "defaults": list(self._defaults.items())}
+        return {"evaluator": digest_code(self._evaluator), "defaults": list(self._defaults.items())}

@@ -163,7 +163,7 @@ class Runner:
 
     def reuse_key(self, study_id: str, job: Job) -> str:
         """All that the output depends on. That includes the study, unless the pipeline is vouched for."""
-        scope = "" if self._fingerprint.vouched else study_id
+        scope = self._fingerprint.scope(study_id)
         given = self._inputs.get(job.example.key) or self._input_of(job.example)
         start = f"{self._fingerprint.digest}/{scope}/{job.trial.candidate_hash}/"
         return hashlib.sha256(start.encode() + given).hexdigest()

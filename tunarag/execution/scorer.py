@@ -48,7 +48,7 @@ class Scorer:
         """For each evaluator, all that its score depends on besides the output."""
         keys = []
         for index, (evaluator, known) in enumerate(zip(self._evaluators, self._fingerprints, strict=True)):
-            scope = "" if known.vouched else f"{study_id}/{index}"
+            scope = known.scope(f"{study_id}/{index}")
             key = hashlib.sha256(f"{known.digest}/{scope}/{example.key}".encode())
             if kwargs:
                 accepted = accepted_kwargs(evaluator)

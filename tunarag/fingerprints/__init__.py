@@ -29,6 +29,12 @@ class Fingerprint:
     """False if something out of sight may affect the component's output."""
     parts: Mapping[str, str]
     """A digest for each readable name, to tell what changed."""
+    ambient: str = ""
+    """A digest of the surroundings that the code reads and that may not matter, such as `LOG_LEVEL`."""
+
+    def scope(self, study_id: str) -> str:
+        """Stored work is reused only within the same scope."""
+        return self.ambient if self.vouched else study_id
 
 
 def fingerprint_of(component: Any, *, state: bool = True) -> Fingerprint:
@@ -46,7 +52,8 @@ def fingerprint_of(component: Any, *, state: bool = True) -> Fingerprint:
 
     def whole(walk: Walk) -> str:
         digest = walk.digest(component, label=False)
-        walk.vouched |= attributes_of(component).get("identity") is not None
+        if attributes_of(component).get("identity") is not None:
+            walk.vouched, walk.ambient = True, set()
         return digest
 
     return _settled(whole)
@@ -56,7 +63,7 @@ def digest_code(value: Any) -> dict[str, Any]:
     """`{"digest": ..., "vouched": ...}` for a function or pipeline, to put in a `fingerprint()` result."""
     found = _settled(lambda walk: walk.digest(value, label=False))
     result = CodeDigest(digest=found.digest, vouched=found.vouched)
-    result.parts = found.parts
+    result.parts, result.ambient = found.parts, found.ambient
     return result
 
 
@@ -116,5 +123,6 @@ def _settled(visit: Callable[[Walk], str]) -> Fingerprint:
         digest = combine(visit(walk))
         if not state.stale:
             parts = {name: combine(*found)[:16] for name, found in list(walk.parts.items())[:_MAX_PARTS]}
-            return Fingerprint(digest, walk.vouched, parts or {"value": digest[:16]})
+            ambient = combine(*sorted(walk.ambient)) if walk.ambient else ""
+            return Fingerprint(digest, walk.vouched, parts or {"value": digest[:16]}, ambient)
         state.restart()

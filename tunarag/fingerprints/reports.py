@@ -14,6 +14,7 @@ class CodeDigest(dict[str, Any]):
     """Plain data that also remembers its parts, for as long as it is not copied."""
 
     parts: Mapping[str, str]
+    ambient = ""
 
 
 def can_report(value: Any) -> bool:

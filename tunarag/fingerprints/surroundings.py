@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterator
 
 from tunarag.fingerprints.bytecode import Reading, read
@@ -31,6 +32,15 @@ def environment_settings(reading: Reading) -> dict[str, str | None]:
         for name in mentioned
         if _SETTING_VARIABLE.fullmatch(name) and not is_sensitive(name)
     }
+
+
+def other_surroundings(reading: Reading) -> set[str]:
+    """The other variables and the arguments that the code may read. They may matter, or may not."""
+    mentioned = reading.words if reading.words & {"environ", "getenv"} else ()
+    found = {
+        f"{name}={os.environ[name]}" for name in mentioned if name in os.environ and not is_sensitive(name)
+    }
+    return found | {repr(sys.argv[1:])} if "argv" in reading.words else found
 
 
 def imported_modules(reading: Reading, package: str, seen: set[str]) -> Iterator[tuple[str, Reading]]:

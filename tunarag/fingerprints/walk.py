@@ -39,7 +39,12 @@ from tunarag.fingerprints.libraries import rule_for, settings_of
 from tunarag.fingerprints.origins import is_own, names, qualified_name
 from tunarag.fingerprints.reports import CodeDigest, can_report, disclaims, report_of
 from tunarag.fingerprints.state import ATOMS, State, closure_of, defaults_of, function_of
-from tunarag.fingerprints.surroundings import environment_settings, imported_modules, reads_files
+from tunarag.fingerprints.surroundings import (
+    environment_settings,
+    imported_modules,
+    other_surroundings,
+    reads_files,
+)
 from tunarag.inspection import attributes_of, is_a, is_model
 
 MAX_DEPTH = 100
@@ -65,6 +70,7 @@ class Walk:
     def __init__(self, state: State) -> None:
         self.state = state
         self.vouched = True
+        self.ambient: set[str] = set()
         self.parts: dict[str, list[str]] = defaultdict(list)
         self._seen: dict[int, tuple[str, Any]] = {}
         self._imported: set[str] = set()
@@ -99,10 +105,10 @@ class Walk:
 
     def report(self, report: Any) -> str:
         """Digests what a `fingerprint()` returned."""
-        vouched = self.vouched
+        vouched, ambient = self.vouched, set(self.ambient)
         digest = self.digest(report)
         if is_a(report, dict) and report.get("identity") is not None:
-            self.vouched = vouched
+            self.vouched, self.ambient = vouched, ambient
         elif disclaims(report, set()):
             self.vouched = False
         return digest
@@ -110,6 +116,8 @@ class Walk:
     def _contents(self, value: Any, kind: Any) -> Iterable[str]:
         if kind in (list, tuple, deque):
             return [kind.__name__, *map(self.digest, list(value))]
+        if kind is CodeDigest and value.ambient:
+            self.ambient.add(value.ambient)
         if kind in (dict, MappingProxyType, CodeDigest):
             return self._entries(value, dict(value))
         if kind is set or kind is frozenset:
@@ -207,7 +215,8 @@ class Walk:
             self.parts[f"module {name}"].append(module.digest)
             yield module.digest
         for each in (reading, *modules.values()):
-            self.vouched &= not reads_files(each)
+            self.vouched &= not reads_files(each) and "globals" not in each.globals
+            self.ambient |= other_surroundings(each)
             for name, value in environment_settings(each).items():
                 yield self.named(f"${name}", value)
 
