@@ -143,7 +143,7 @@ def sdk_run(name: str, floor: float, trials: int, examples: int, ahead: int) -> 
     return Load(name, floor, prepare)
 
 
-def studies(name: str, floor: float, trials: int, examples: int, latency: str = "0") -> Load:
+def studies(name: str, floor: float | None, trials: int, examples: int, latency: str = "0") -> Load:
     def prepare(folder: Path) -> contextlib.AbstractContextManager[Turn]:
         def turn(seed: int) -> tuple[float, float, float]:
             env = environment(folder, latency, seed)
@@ -162,6 +162,7 @@ ALL = [
     requests("service: no-op, batches of 100, then evaluate", None, Traffic(100, 4, 15, evaluate=True)),
     sdk_run("SDK run: 3 trials of 100 at 50 ms, lookahead 16", 4, 3, 100, 16),
     studies("optimizer: 24 trials of 50, log-normal latency", 1.7, 24, 50, "uneven"),
+    studies("optimizer: the same, with candidates further apart", None, 24, 50, "wide"),
     studies("optimizer: 600 trials of 1 example", 2, 600, 1),
     studies("optimizer: 25 trials of 200 no-op samples", 0.8, 25, 200),
 ]

@@ -68,7 +68,7 @@ class LiveTrial(Trial):
             self.id, self.sequence = changes.add_trial(sequence, self.candidate), sequence
         self.status = TrialStatus.RUNNING
         self._start_attempt(changes)
-        self._journal.commit(changes)
+        self._journal.commit(changes, more_follows=True)
 
     async def retry_scheduled(self, failure: Failure, retry: int, delay: float) -> None:
         if retry <= self._retries or not self._in_attempt:

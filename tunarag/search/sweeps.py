@@ -1,7 +1,9 @@
 """Strategies whose order of candidates does not depend on results."""
 
+import itertools
 import threading
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Hashable, Iterator, Sequence
 from numbers import Integral
 from random import Random
@@ -14,6 +16,7 @@ from tunarag.search.space import SearchSpace
 from tunarag.threads import in_thread
 
 _PATIENCE = 1_000
+_DRAWN_AT_ONCE = 16
 # With no way to count a space, a candidate of average odds is overlooked once in e^30.
 _DRAWS_PER_KNOWN_CANDIDATE = 30
 
@@ -42,6 +45,7 @@ class _Untried:
         self._space = space
         self._order = order
         self._taken: set[Hashable] = set()
+        self._drawn: deque[Candidate] = deque()
         self._advancing = threading.Lock()
 
     def take(self, candidate: Candidate) -> bool:
@@ -52,14 +56,19 @@ class _Untried:
         return free
 
     async def next(self) -> Candidate:
-        return await in_thread(self._next)
-
-    def _next(self) -> Candidate:
-        with self._advancing:
-            for candidate in self._order:
-                if self.take(candidate):
+        while True:
+            while self._drawn:
+                if self.take(candidate := self._drawn.popleft()):
                     return candidate
-        raise SearchExhausted
+            if not await in_thread(self._draw) and not self._drawn:
+                raise SearchExhausted
+
+    def _draw(self) -> bool:
+        """Several at once, since the trip to a thread takes longer than a draw."""
+        with self._advancing:
+            drawn = list(itertools.islice(self._order, _DRAWN_AT_ONCE))
+            self._drawn.extend(drawn)
+        return bool(drawn)
 
 
 class _Sweep(ABC):

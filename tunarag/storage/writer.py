@@ -85,6 +85,7 @@ class Writer:
         taken = []
         with contextlib.suppress(queue.Empty):
             taken.append(self._queue.get(timeout=0 if self._closed else timeout))
+            time.sleep(0)  # a busy loop finishes its turn first, and what it writes joins this commit
             while len(taken) < _MAX_BATCH:
                 taken.append(self._queue.get_nowait())
         return [write for write in taken if write]

@@ -34,6 +34,7 @@ from tunarag_service.tokens import resolve_token
 # retry an evaluate.
 _KEEP_ALIVE_SECONDS = 125
 _WORKER_START_SECONDS = 300
+_YOUNG_OBJECTS = 20_000  # at the default of 700, the collector keeps walking requests that are about to end
 
 
 class _Worker:
@@ -58,6 +59,7 @@ class _Worker:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, functools.partial(self._on_signal, loop, signal.getsignal(number)))
         gc.freeze()  # or each full collection would stall the loop on every imported module
+        gc.set_threshold(_YOUNG_OBJECTS)
         return self.app
 
     def _on_signal(self, loop: asyncio.AbstractEventLoop, then: Any, *signalled: Any) -> None:

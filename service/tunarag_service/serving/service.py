@@ -62,7 +62,8 @@ class Service:
         loading = self._loading
         if loading is None or (loading.done() and (loading.cancelled() or loading.exception())):
             loading = self._loading = asyncio.create_task(self._load())
-        await asyncio.shield(loading)
+        if not loading.done():
+            await asyncio.shield(loading)
 
     def drain(self) -> None:
         """Takes no more work. What it has gets a while to finish; the rest is left for a retry."""
