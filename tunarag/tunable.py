@@ -10,7 +10,7 @@ from tunarag.domain import Candidate
 from tunarag.errors import ConfigurationError
 from tunarag.evaluation.evaluator import metric_names
 from tunarag.evaluation.kwargs import EvaluationKwarg, with_defaults
-from tunarag.evaluation.objective import USAGE_METRICS, Objective
+from tunarag.evaluation.objective import Objective
 from tunarag.integrations.adapter import Adapter
 from tunarag.policies import Exploration, PromotionPolicy
 from tunarag.retry import RetryPolicy
@@ -106,12 +106,9 @@ class Tunable:
         if repeated := [name for name, count in Counter(self.metric_names).items() if count > 1]:
             raise ValueError(f"two evaluators report the metric {repeated[0]!r}")
         terms = [term.metric for term in self.objective.terms]
-        if all(metric_names(evaluator) is not None for evaluator in self.evaluators):
-            known = (*self.metric_names, *USAGE_METRICS)
-            if unknown := [name for name in (*terms, *self.objective.limits) if name not in known]:
-                raise ValueError(
-                    f"the objective names {unknown[0]!r}, but the metrics are {', '.join(known)}"
-                )
+        declared = all(metric_names(evaluator) is not None for evaluator in self.evaluators)
+        if declared and (problem := self.objective.unserved_by(self.metric_names)):
+            raise ValueError(problem)
         if self.promotion_policy and (stray := self.promotion_policy.metrics - set(terms)):
             raise ValueError(f"the promotion policy names {min(stray)!r}, which is not in the objective")
 

@@ -36,7 +36,7 @@ def test_a_declaration_is_normalised():
         ({"evaluators": [exact]}, "wrap a function in MetricEvaluator"),
         ({"evaluators": MetricEvaluator("accuracy", exact)}, "must be a list"),
         ({"evaluators": [MetricEvaluator("accuracy", exact)] * 2}, "two evaluators report"),
-        ({"objective": Objective((ObjectiveTerm("acuracy"),))}, "'acuracy', but the metrics are accuracy"),
+        ({"objective": Objective((ObjectiveTerm("acuracy"),))}, "'acuracy'.*they give 'accuracy'"),
         ({"defaults": {"top_k": 3}}, "style is missing"),
         ({"defaults": CONFIG | {"top_k": 11}}, "outside the search space: top_k"),
         ({"evaluation_kwargs": [EvaluationKwarg("strict", False)]}, "no scorer takes"),

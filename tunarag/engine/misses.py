@@ -3,7 +3,6 @@
 from array import array
 from collections.abc import Mapping
 
-from tunarag.engine.setup import unserved
 from tunarag.engine.trials import LiveTrial
 from tunarag.errors import AdapterError, ConfigurationError, EvaluationError, TunaRAGError
 from tunarag.evaluation.objective import USAGE_METRICS, Objective
@@ -96,7 +95,7 @@ class Misses:
             return error
         available = [metric.name for metric in sample.metrics or () if metric.available]
         lacking = [term.metric for term in self._objective.terms if term.metric not in available]
-        problem = unserved(self._objective, [metric.name for metric in sample.metrics or ()])
+        problem = self._objective.unserved_by([metric.name for metric in sample.metrics or ()])
         if problem is None and set(lacking) <= set(USAGE_METRICS):
             problem = f"the objective needs {' and '.join(lacking)}; price the model or add a usage_mapper"
         problem = problem or f"the evaluators gave no value for {', '.join(map(repr, lacking))}"

@@ -13,7 +13,7 @@ from tunarag.datasets.keyed import KeyedExample
 from tunarag.domain import Candidate
 from tunarag.errors import ConfigurationError
 from tunarag.evaluation.evaluator import metric_names
-from tunarag.evaluation.objective import USAGE_METRICS, Objective
+from tunarag.evaluation.objective import Objective
 from tunarag.execution.executor import Executor
 from tunarag.execution.retries import Sleeper
 from tunarag.execution.reuse import reuse_from
@@ -65,7 +65,7 @@ class Setup:
         declared = [metric_names(evaluator) for evaluator in self.evaluators]
         if None not in declared:
             given = [name for names in declared for name in names or ()]
-            if problem := unserved(self.objective, given):
+            if problem := self.objective.unserved_by(given):
                 raise ConfigurationError(problem, stage="objective")
 
 
@@ -133,15 +133,3 @@ def runner_and_scorer(setup: Setup, identity: Identity) -> tuple[Runner, Scorer]
         sleeper=setup.sleeper,
     )
     return runner, scorer
-
-
-def unserved(objective: Objective, given: Sequence[str]) -> str | None:
-    """What is wrong if the objective names a metric that is not among these."""
-    wanted = [*(term.metric for term in objective.terms), *objective.limits]
-    missing = [name for name in wanted if name not in given and name not in USAGE_METRICS]
-    if not missing:
-        return None
-    return (
-        f"the objective names {', '.join(map(repr, missing))}, which no evaluator gives; "
-        f"they give {', '.join(map(repr, given)) or 'nothing'}"
-    )

@@ -1,7 +1,7 @@
 """Turns several metrics into one score, where larger is better."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -94,6 +94,17 @@ class Objective:
                 return None
             total += term.contribution(value)
         return float(total) if math.isfinite(total) else None
+
+    def unserved_by(self, given: Sequence[str]) -> str | None:
+        """What is wrong if it names a metric that is not among these."""
+        wanted = [*(term.metric for term in self.terms), *self.limits]
+        missing = [name for name in wanted if name not in given and name not in USAGE_METRICS]
+        if not missing:
+            return None
+        return (
+            f"the objective names {', '.join(map(repr, missing))}, which no evaluator gives; "
+            f"they give {', '.join(map(repr, given)) or 'nothing'}"
+        )
 
     def evaluate(self, metrics: Iterable[MetricValue]) -> ObjectiveResult:
         available = {metric.name: metric for metric in metrics if metric.available}

@@ -50,10 +50,6 @@ class Runner:
     def reuses(self) -> bool:
         return self._reuse is not None
 
-    async def run(self, journal: Journal, job: Job) -> Ran:
-        """Returns when the pipeline has finished, with the write under way."""
-        return await self.reuse(journal, job) or await self.call(journal, job)
-
     async def reuse(self, journal: Journal, job: Job, score_keys: Collection[str] = ()) -> Ran | None:
         """A copy of a sample paid for earlier. It lacks an output only if it has all these scores."""
         if self._reuse is None:
@@ -92,7 +88,7 @@ class Runner:
         return Ran(sample, output, stored=journal.commit(changes, more_follows=job.scored_next))
 
     async def call(self, journal: Journal, job: Job) -> Ran:
-        """Pays for the sample."""
+        """Pays for the sample, and returns with its write under way."""
         trial = job.trial
         sample = self._sample(journal, job, "")
         ran = Ran(sample, Output(""))
