@@ -7,7 +7,7 @@ run: $(UV)
 	$(UV) run --locked --no-dev tunarag serve --demo $(ARGS)
 
 install: $(UV)
-	$(UV) sync --locked --all-extras
+	$(UV) sync --locked --all-extras --compile-bytecode
 
 test: install
 	.venv/bin/pytest -n auto --dist loadfile $(ARGS)

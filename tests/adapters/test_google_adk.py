@@ -12,11 +12,11 @@ from google.adk.runners import InMemoryRunner
 from google.adk.tools.agent_tool import AgentTool
 from google.adk.workflow import Workflow
 from google.genai import types
-from tunarag.fingerprints import fingerprint_of
 
 from tests.support.models import PRICES, FakeAdkModel, FakeChatModel
 from tunarag import AdapterError, Candidate, ConfigurationError, GoogleADKAdapter, UsageRecord
 from tunarag.failures import Failure
+from tunarag.fingerprints import fingerprint_of
 
 USAGE = types.GenerateContentResponseUsageMetadata(prompt_token_count=3, candidates_token_count=4)
 

@@ -21,7 +21,6 @@ from langchain_core.vectorstores import InMemoryVectorStore, VectorStore
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
-from tunarag.fingerprints import fingerprint_of
 
 from tests.support.models import PRICES, FakeChatModel
 from tunarag import (
@@ -32,6 +31,7 @@ from tunarag import (
     LangChainAdapter,
     LangGraphAdapter,
 )
+from tunarag.fingerprints import fingerprint_of
 
 CANDIDATE = Candidate({"k": 3})
 EXAMPLE = EvaluationExample(id="e", query="why?", reference_answer="because")
