@@ -1,6 +1,7 @@
 """Tells the user's own code, which is digested, from installed libraries, which count by name."""
 
 import csv
+import re
 import site
 import sys
 import sysconfig
@@ -77,13 +78,13 @@ def _is_own_file(file: str) -> bool:
 
 @cache
 def _installed_from_source() -> frozenset[Path]:
-    """The files of `pip install .`: an application is still the user's own after it is installed."""
+    """The files installed from a folder or a repository: an application is then still the user's own."""
     return frozenset(
         folder / row[0]
         for folder in (Path(name).resolve() for name in [*site.getsitepackages(), site.getusersitepackages()])
         for origin in folder.glob("*.dist-info/direct_url.json")
         # conda leaves a direct_url.json in the libraries that it builds
-        if b'"dir_info"' in origin.read_bytes() and not _installed_by_conda(origin.parent)
+        if re.search(rb'"(dir|vcs)_info"', origin.read_bytes()) and not _installed_by_conda(origin.parent)
         for record in origin.parent.glob("RECORD")
         for row in csv.reader(record.read_text(encoding="utf-8").splitlines())
         if row
