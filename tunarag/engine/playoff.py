@@ -16,11 +16,11 @@ from tunarag.errors import AdapterError, EvaluationError, TunaRAGError
 from tunarag.evaluation.objective import usage_metrics
 from tunarag.execution.jobs import Job, Ran, Trial
 from tunarag.execution.journal import Journal
-from tunarag.execution.runner import can_be_scored
+from tunarag.execution.runner import reload
 from tunarag.storage.database import Database
 from tunarag.storage.leases import Lease
 from tunarag.storage.rows import Sample
-from tunarag.storage.samples import load_samples, trial_samples
+from tunarag.storage.samples import trial_samples
 
 
 class Playoff(Journal):
@@ -92,8 +92,7 @@ class Playoff(Journal):
                 for job in jobs:
                     ran = await self._sample(job, earlier.get((job.trial.id, job.example.key)))
                     self._count(ran.sample)
-                    measured = ran.sample.cost is not None or ran.sample.failed or ran.sample.reused
-                    self.budget.check_priced(ran.unpriced, measured=measured)
+                    self.budget.check_priced(ran.unpriced, measured=ran.sample.measured)
                     if on_progress:
                         on_progress(len(self.samples), len(trials) * len(examples))
             except asyncio.CancelledError:
@@ -119,12 +118,8 @@ class Playoff(Journal):
 
     async def _sample(self, job: Job, earlier: Sample | None) -> Ran:
         runner, keys = self._runner, self._scorer.keys(self.study_id, job.example)
-        ran = None
-        if earlier and not earlier.failed:
-            found = await self.database.aread_together(load_samples, earlier.id)
-            ran = Ran.of(found) if found else None
-        if ran is None or not can_be_scored(ran.output, keys):
-            ran = await runner.reuse(self, job, keys) or await runner.call(self, job)
+        ran = await reload(self, earlier.id, keys) if earlier and not earlier.failed else None
+        ran = ran or await runner.reuse(self, job, keys) or await runner.call(self, job)
         return await runner.score(self, job, ran, self._scorer)
 
     def _count(self, sample: Sample) -> None:

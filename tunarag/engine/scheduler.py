@@ -9,9 +9,8 @@ from tunarag.engine.planner import Planner
 from tunarag.engine.study import Study
 from tunarag.engine.trials import LiveTrial
 from tunarag.execution.jobs import Job, Ran
-from tunarag.execution.runner import Runner, can_be_scored
+from tunarag.execution.runner import Runner, reload
 from tunarag.execution.scorer import Scorer
-from tunarag.storage.samples import load_samples
 
 _CLOCK_SAVE_SECONDS = 1.0
 
@@ -117,9 +116,8 @@ class Scheduler:
         study, runner = self._study, self._runner
         job = Job(work.trial, study.examples[work.position], scored_next=True)
         if work.stored_id:
-            found = await study.database.aread_together(load_samples, work.stored_id)
-            ran = None if found is None else Ran.of(found)
-            if ran is None or not can_be_scored(ran.output, self._scorer.keys(study.study_id, job.example)):
+            ran = await reload(study, work.stored_id, self._scorer.keys(study.study_id, job.example))
+            if ran is None:
                 study.backlog.add(work.trial, [work.position])
                 return None
             return await runner.score(study, job, ran, self._scorer)
@@ -139,8 +137,7 @@ class Scheduler:
             changes = study.changes()
             changes.update_study(elapsed_seconds=study.budget.elapsed)
             study.commit(changes)
-        measured = sample.cost is not None or sample.failed or sample.reused
-        study.budget.check_priced(ran.unpriced, measured=measured)
+        study.budget.check_priced(ran.unpriced, measured=sample.measured)
 
     async def _end_if_done(self, trial: LiveTrial) -> None:
         study = self._study

@@ -128,7 +128,7 @@ class Study(Journal):
         trial.reused += sample.reused
         self.finished += 1
         self.reused += sample.reused
-        self.cost_known &= sample.cost is not None or sample.reused or sample.failed
+        self.cost_known &= sample.measured
         if not trial.ended:
             trial.tally.add(metrics)
         score = self.setup.objective.score(values)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from tunarag.candidates import candidate_key
@@ -10,6 +11,7 @@ from tunarag.datasets.keyed import KeyedExample
 from tunarag.domain import Candidate
 from tunarag.failures import Failure
 from tunarag.outputs import decode_output
+from tunarag.redaction import secrets_in
 from tunarag.storage.rows import Metrics, Sample, StoredSample
 
 _NOT_LOADED: Any = object()
@@ -25,6 +27,10 @@ class Trial:
         self.attempt_id: str | None = None
         self.reported: set[str] = set()
         """The diagnostic events that it has had, so that each is sent once."""
+
+    @cached_property
+    def secrets(self) -> list[str]:
+        return secrets_in(self.candidate.parameters)
 
     def deadline(self) -> contextlib.AbstractAsyncContextManager[object] | None:
         """Wraps each call, and raises `TimeoutError` to end it."""

@@ -16,10 +16,10 @@ from tunarag.execution.scorer import Scorer
 from tunarag.fingerprints import Fingerprint
 from tunarag.integrations.adapter import Adapter
 from tunarag.outputs import encode_output, output_digest
-from tunarag.redaction import secrets_in
 from tunarag.retry import RetryPolicy
 from tunarag.serialization import canonical_json
 from tunarag.storage.rows import Role, Sample, StoredSample, new_sample_id
+from tunarag.storage.samples import load_samples
 
 _INPUTS_KEPT = 10_000
 
@@ -70,7 +70,7 @@ class Runner:
     ) -> Ran | None:
         """Files another study's sample under this job. None if it can no longer be scored."""
         output = Output(new_sample_id(), found.body, dict(found.scores))
-        if not can_be_scored(output, score_keys):
+        if not _can_be_scored(output, score_keys):
             return None
         sample = dataclasses.replace(
             self._sample(journal, job, output.id),
@@ -116,7 +116,7 @@ class Runner:
             sample.failed, sample.error = True, outcome.failure.summary
         else:
             ran.output.value = outcome.value
-            ran.output.body = encode_output(outcome.value, secrets_in(trial.candidate.parameters))
+            ran.output.body = encode_output(outcome.value, trial.secrets)
             sample.output_digest = None if ran.output.body is None else output_digest(ran.output.body)
         changes = journal.changes()
         changes.add_sample(sample, job.example, ran.output.body, outcome.failure)
@@ -174,7 +174,14 @@ class Runner:
         return digest
 
 
-def can_be_scored(output: Output, score_keys: Collection[str]) -> bool:
+async def reload(journal: Journal, sample_id: str, score_keys: Collection[str]) -> Ran | None:
+    """A sample of this study that has run. None if it is gone, or can no longer be scored."""
+    found = await journal.database.aread_together(load_samples, sample_id)
+    ran = Ran.of(found) if found else None
+    return ran if ran and _can_be_scored(ran.output, score_keys) else None
+
+
+def _can_be_scored(output: Output, score_keys: Collection[str]) -> bool:
     if score_keys and all(key in output.scores for key in score_keys):
         return True
     try:

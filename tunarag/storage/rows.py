@@ -47,6 +47,11 @@ class Sample:
     request_key: str | None = None
     position: int | None = None
 
+    @property
+    def measured(self) -> bool:
+        """False if the study paid for its output and does not know how much."""
+        return self.cost is not None or self.failed or self.reused
+
 
 @dataclass(slots=True)
 class StoredSample:
